@@ -1,0 +1,44 @@
+"""The errors that Fluxline raises, grouped by what the caller can do about them."""
+
+
+class FluxlineError(Exception):
+    """Base of every error below. The message names the cause and the remedy."""
+
+
+class InvalidError(FluxlineError, ValueError):
+    """An argument, option or input file is wrong: correct it."""
+
+
+class NotFoundError(FluxlineError, KeyError):
+    """There is no such run, launch, step or variable."""
+
+    # KeyError would show the message in quotes.
+    __str__ = Exception.__str__
+
+
+class DeniedError(FluxlineError, PermissionError):
+    """The token or the hub's certificate is not accepted: get a valid invite."""
+
+
+class ConflictError(FluxlineError):
+    """Two writers claim the same thing."""
+
+
+class DamagedError(FluxlineError):
+    """Stored data is missing or fails its checksum."""
+
+
+class UnreachableError(FluxlineError, ConnectionError):
+    """The hub does not answer: trying again later may work."""
+
+
+class StorageError(FluxlineError, OSError):
+    """A disk refused a read or a write."""
+
+
+class SilenceError(FluxlineError, TimeoutError):
+    """A followed run sent nothing within the timeout."""
+
+
+class RunFailedError(FluxlineError):
+    """The program that wrote a followed run left by an exception."""
