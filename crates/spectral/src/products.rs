@@ -1,0 +1,135 @@
+//! The sums over windows of `X_i conj(X_j)`, for one block of pairs, with frequencies in the lanes.
+//!
+//! Three real products make a complex one: `(a + ib)(c - id)` has the real part `ac + bd` and the
+//! imaginary part `(a + b)(c - d) - ac + bd`.
+
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use pulp::{Simd, WithSimd};
+
+use crate::Plan;
+use crate::blocks::{Block, TILE_COLUMNS, TILE_ROWS};
+use crate::forward::{Batch, Couple};
+use crate::simd::Vector;
+
+/// The couples summed at a time, so that a tile's operands stay in the first-level cache.
+const RUN: usize = 24;
+
+const REAL: u8 = 0;
+const IMAGINARY: u8 = 1;
+const MIXED: u8 = 2;
+
+/// Fills `spectra` with one complex spectrum for each pair of `block`.
+pub fn multiply(plan: &Plan, batch: &Batch, block: &Block, spectra: &mut [f32]) {
+    plan.instructions.run(Multiply { plan, batch, block, spectra });
+}
+
+struct Multiply<'a> {
+    plan: &'a Plan,
+    batch: &'a Batch,
+    block: &'a Block,
+    spectra: &'a mut [f32],
+}
+
+impl WithSimd for Multiply<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { plan, batch, block, spectra } = self;
+        let transforms: &[Couple<S>] = cast_slice(&batch.transforms);
+        let spectra: &mut [[S::f32s; 2]] = cast_slice_mut(spectra);
+        let vectors = plan.bins / S::F32_LANES;
+        let couples = batch.couples;
+        let run = couples.div_ceil(couples.div_ceil(RUN));
+        let channels =
+            Channels::<S> { transforms, len: vectors * couples, last: plan.channels.len() - 1 };
+
+        for vector in 0..vectors {
+            for start in (0..couples).step_by(run) {
+                let first = vector * couples + start;
+                let part = first..first + run.min(couples - start);
+                for tile in &block.tiles {
+                    let rows = channels.side(tile.corner[0], &part);
+                    let columns = channels.side(tile.corner[1], &part);
+                    let ac = sum_products::<S, REAL>(simd, rows, columns);
+                    let bd = sum_products::<S, IMAGINARY>(simd, rows, columns);
+                    let mixed = sum_products::<S, MIXED>(simd, rows, columns);
+                    for i in 0..TILE_ROWS {
+                        for j in 0..TILE_COLUMNS {
+                            let Some(pair) = tile.pairs[i][j] else { continue };
+                            let out = &mut spectra[usize::from(pair) * vectors + vector];
+                            let mut re = ac[i][j] + bd[i][j];
+                            let mut im = mixed[i][j] - (ac[i][j] - bd[i][j]);
+                            if start > 0 {
+                                (re, im) = (re + Vector(simd, out[0]), im + Vector(simd, out[1]));
+                            }
+                            *out = [re.1, im.1];
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Channels<'a, S: Simd> {
+    transforms: &'a [Couple<S>],
+    /// The couples of one channel.
+    len: usize,
+    last: usize,
+}
+
+impl<'a, S: Simd> Channels<'a, S> {
+    /// The same `part` of `N` channels. Beyond the last channel, it stands in for the missing ones.
+    #[inline(always)]
+    fn side<const N: usize>(&self, first: usize, part: &Range<usize>) -> [&'a [Couple<S>]; N] {
+        let mut side = [&self.transforms[..0]; N];
+        for (n, channel) in side.iter_mut().enumerate() {
+            let start = (first + n).min(self.last) * self.len + part.start;
+            *channel = &self.transforms[start..][..part.end - part.start];
+        }
+        side
+    }
+}
+
+#[inline(always)]
+fn sum_products<S: Simd, const TERM: u8>(
+    simd: S,
+    rows: [&[Couple<S>]; TILE_ROWS],
+    columns: [&[Couple<S>]; TILE_COLUMNS],
+) -> [[Vector<S>; TILE_COLUMNS]; TILE_ROWS] {
+    let zero = Vector::splat(simd, 0.0);
+    let mut sums = [[zero; TILE_COLUMNS]; TILE_ROWS];
+    for couple in 0..rows[0].len() {
+        for window in 0..2 {
+            let mut left = [zero; TILE_ROWS];
+            for i in 0..TILE_ROWS {
+                left[i] = factor::<S, TERM, false>(simd, &rows[i][couple], window);
+            }
+            for j in 0..TILE_COLUMNS {
+                let right = factor::<S, TERM, true>(simd, &columns[j][couple], window);
+                for i in 0..TILE_ROWS {
+                    sums[i][j] = sums[i][j].plus_product(left[i], right);
+                }
+            }
+        }
+    }
+    sums
+}
+
+#[inline(always)]
+fn factor<S: Simd, const TERM: u8, const CONJUGATED: bool>(
+    simd: S,
+    couple: &Couple<S>,
+    window: usize,
+) -> Vector<S> {
+    let (re, im) = (Vector(simd, couple[window]), Vector(simd, couple[2 + window]));
+    match TERM {
+        REAL => re,
+        IMAGINARY => im,
+        _ if CONJUGATED => re - im,
+        _ => re + im,
+    }
+}
