@@ -31,6 +31,8 @@ pub struct Tile {
 pub struct Block {
     pub pairs: Vec<Pair>,
     pub tiles: Vec<Tile>,
+    /// Those that the pairs name.
+    pub channels: Vec<usize>,
 }
 
 /// Groups `pairs` by rectangles of `shape` channels, which is a multiple of a tile's.
@@ -58,7 +60,15 @@ impl Block {
             });
             tiles[tile].pairs[row][column] = Some(index);
         }
-        tiles.sort_by_key(|tile| tile.corner);
-        Self { pairs: pairs.to_vec(), tiles }
+        tiles.sort_by_key(|tile| [tile.corner[1], tile.corner[0]]);
+        let channels = distinct(pairs.iter().flat_map(|pair| pair.channels).collect());
+        Self { pairs: pairs.to_vec(), tiles, channels }
     }
+}
+
+pub fn distinct(mut channels: Vec<usize>) -> Vec<usize> {
+    channels.sort_unstable();
+    channels.dedup();
+    channels.shrink_to_fit();
+    channels
 }

@@ -6,12 +6,15 @@
 //! Two windows `a` and `b` share one complex transform, `Z = FFT(a + ib)`, and are never separated:
 //! `Z[k]` and `conj Z[-k]` are an orthogonal mix of `A[k]` and `B[k]`, so they give the same sums
 //! of cross-products, doubled.
+//!
+//! Bin 0 and Nyquist are real, so Nyquist travels as the imaginary part of bin 0. For a power of
+//! two that saves a whole vector.
 
-use std::f64::consts::TAU;
+use std::f64::consts::{SQRT_2, TAU};
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use pulp::{Simd, WithSimd};
 use rustfft::num_complex::Complex64;
 use rustfft::{Fft, FftPlanner};
@@ -67,7 +70,7 @@ impl Batch {
     ) -> Result<Self> {
         let channels = plan.channels.len();
         let couples = windows.len().div_ceil(2);
-        let channel_len = 2 * couples * plan.spectrum_len();
+        let channel_len = 2 * couples * plan.transform_len();
         let mut transforms = Scratch::new(channels * channel_len)?;
         let mut auto_power = Scratch::new(channels * plan.bins)?;
         let mut units = vec![0.0; channels];
@@ -103,21 +106,15 @@ impl WithSimd for Transform<'_> {
         let Forward { fft, taper } = &plan.forward;
         let nfft = taper.len();
         let transforms: &mut [Couple<S>] = cast_slice_mut(transforms);
-        let couples = transforms.len() / (plan.bins / S::F32_LANES);
-
-        // Whole vectors reach past both ends of the transform.
-        let padded_len = nfft + 2 * MAX_LANES;
-        let mut work = Scratch::new(2 * (padded_len + fft.get_inplace_scratch_len()))?;
-        let (padded, fft_scratch) =
-            cast_slice_mut::<f64, Complex64>(&mut work).split_at_mut(padded_len);
-        padded[..MAX_LANES].fill(Complex64::ZERO);
-        padded[MAX_LANES + nfft..].fill(Complex64::ZERO);
+        let couples = transforms.len() / plan.vectors;
+        let mut work = Scratch::<f64>::new(2 * (nfft + fft.get_inplace_scratch_len()))?;
+        let (z, fft_scratch) = cast_slice_mut::<f64, Complex64>(&mut work).split_at_mut(nfft);
+        let mut rounded = Rounded::new(nfft)?;
 
         let unit = half_range(simd, samples).max(1e-300);
         let mut windows = samples.windows(nfft).step_by(plan.windows.hop());
         let mut couple = 0;
         while let Some(first) = windows.next() {
-            let z = &mut padded[MAX_LANES..][..nfft];
             let gain = unit.recip();
             let (second, second_gain) = windows.next().map_or((first, 0.0), |next| (next, gain));
             let means = [mean(simd, first), mean(simd, second)];
@@ -125,12 +122,18 @@ impl WithSimd for Transform<'_> {
                 *z = Complex64::new((a - means[0]) * gain * w, (b - means[1]) * second_gain * w);
             }
             fft.process_with_scratch(z, fft_scratch);
-            padded[MAX_LANES + nfft] = padded[MAX_LANES];
-            split::<S>(padded, &mut transforms[couple..], couples);
+            rounded.fill(z);
+            rounded.split(simd, &mut transforms[couple..], couples);
+            let nyquist = plan.windows.nyquist().map_or(Complex64::ZERO, |bin| z[bin]);
+            for (part, value) in
+                transforms[couple].iter_mut().zip([z[0].re, z[0].im, nyquist.re, nyquist.im])
+            {
+                cast_slice_mut(std::slice::from_mut(part))[0] = (value * SQRT_2) as f32;
+            }
             couple += 1;
         }
 
-        sum_squares(simd, transforms, couples, cast_slice_mut(auto_power));
+        sum_squares(simd, plan, transforms, auto_power);
         let total: f32 = auto_power[..plan.windows.frequencies()].iter().sum();
         Ok(if total > 0.0 { unit } else { total.into() })
     }
@@ -165,33 +168,62 @@ fn mean<S: Simd>(simd: S, window: &[f64]) -> f64 {
     window[0] + (simd.reduce_sum_f64s(sum) + rest) / window.len() as f64
 }
 
-/// Rounds `Z[k]` and `conj Z[-k]` into every `stride`th couple of `out`.
-#[inline(always)]
-fn split<S: Simd>(padded: &[Complex64], out: &mut [Couple<S>], stride: usize) {
-    let lanes = S::F32_LANES;
-    let rising = padded[MAX_LANES..].chunks_exact(lanes);
-    let falling = padded[..=padded.len() - MAX_LANES].rchunks_exact(lanes);
-    for ((couple, rising), falling) in out.iter_mut().step_by(stride).zip(rising).zip(falling) {
-        let mut parts = [0f32; 4 * MAX_LANES];
-        for lane in 0..lanes {
-            parts[lane] = rising[lane].re as f32;
-            parts[lanes + lane] = falling[lanes - 1 - lane].re as f32;
-            parts[2 * lanes + lane] = rising[lane].im as f32;
-            parts[3 * lanes + lane] = -(falling[lanes - 1 - lane].im as f32);
+/// A transform in `f32`: its real parts, then its imaginary parts, each between margins of a vector.
+struct Rounded(Scratch<f32>);
+
+impl Rounded {
+    #[inline(always)]
+    fn new(nfft: usize) -> Result<Self> {
+        let mut parts = Scratch::new(2 * (nfft + 2 * MAX_LANES))?;
+        parts.fill(0.0);
+        Ok(Self(parts))
+    }
+
+    #[inline(always)]
+    fn fill(&mut self, z: &[Complex64]) {
+        let (re, im) = self.0.split_at_mut(z.len() + 2 * MAX_LANES);
+        for ((re, im), z) in re[MAX_LANES..].iter_mut().zip(&mut im[MAX_LANES..]).zip(z) {
+            (*re, *im) = (z.re as f32, z.im as f32);
         }
-        *couple = bytemuck::pod_read_unaligned(cast_slice(&parts[..4 * lanes]));
+    }
+
+    /// Puts `Z[k]` and `conj Z[-k]`, for `k` above 0, in every `stride`th couple of `out`.
+    #[inline(always)]
+    fn split<S: Simd>(&self, simd: S, out: &mut [Couple<S>], stride: usize) {
+        let (re, im) = self.0.split_at(self.0.len() / 2);
+        for (vector, couple) in out.iter_mut().step_by(stride).enumerate() {
+            let up = MAX_LANES + vector * S::F32_LANES;
+            let down = re.len() - up - (S::F32_LANES - 1);
+            *couple = [
+                Vector::load(simd, &re[up..]).1,
+                Vector::load(simd, &re[down..]).reversed().1,
+                Vector::load(simd, &im[up..]).1,
+                simd.neg_f32s(Vector::load(simd, &im[down..]).reversed().1),
+            ];
+        }
     }
 }
 
 #[inline(always)]
-fn sum_squares<S: Simd>(simd: S, transforms: &[Couple<S>], couples: usize, out: &mut [S::f32s]) {
-    for (history, out) in transforms.chunks_exact(couples).zip(out) {
+fn sum_squares<S: Simd>(simd: S, plan: &Plan, transforms: &[Couple<S>], auto_power: &mut [f32]) {
+    let mut nyquist = [0.0; MAX_LANES];
+    auto_power.fill(0.0);
+    for (vector, history) in transforms.chunks_exact(transforms.len() / plan.vectors).enumerate() {
         let mut sums = [Vector::splat(simd, 0.0); 4];
         for couple in history {
             for (sum, &part) in sums.iter_mut().zip(couple) {
                 *sum = sum.plus_product(Vector(simd, part), Vector(simd, part));
             }
         }
-        *out = ((sums[0] + sums[1]) + (sums[2] + sums[3])).1;
+        let (re, im) = (sums[0] + sums[1], sums[2] + sums[3]);
+        if vector == 0 {
+            (re + im).with_first_of(re).store(auto_power);
+            im.store(&mut nyquist);
+        } else {
+            (re + im).store(&mut auto_power[vector * S::F32_LANES..]);
+        }
+    }
+    if let Some(bin) = plan.windows.nyquist() {
+        auto_power[bin] = nyquist[0];
     }
 }

@@ -79,7 +79,7 @@ impl LaneFft {
     /// Makes the spectrum of a signal with the even outputs as real parts and the odd as imaginary.
     #[inline(always)]
     fn fold<S: Simd>(&self, simd: S, bins: &mut [Point<S>]) {
-        for (k, &twiddle) in self.fold_twiddles.iter().enumerate() {
+        for (k, twiddle) in self.fold_twiddles.iter().enumerate() {
             let (low, high) =
                 (Complex::load(simd, bins[k]), Complex::load(simd, bins[self.half - k]));
             let even = Complex { re: low.re + high.re, im: low.im - high.im };
@@ -115,7 +115,7 @@ impl Pass {
                 }
                 butterfly(&mut x);
                 for r in 0..RADIX {
-                    let y = if r == 0 { x[0] } else { x[r].rotate(twiddles[r - 1]) };
+                    let y = if r == 0 { x[0] } else { x[r].rotate(&twiddles[r - 1]) };
                     // SAFETY: the same places that were just read.
                     *unsafe { group.get_unchecked_mut(k + r * stride) } = y.point();
                 }
@@ -175,8 +175,9 @@ impl<S: Simd> Complex<S> {
     }
 
     #[inline(always)]
-    fn rotate(self, [cos, sin]: [f32; 2]) -> Self {
-        let (cos, sin) = (Vector::splat(self.re.0, cos), Vector::splat(self.re.0, sin));
+    fn rotate(self, twiddle: &[f32; 2]) -> Self {
+        let (cos, sin) =
+            (Vector::splat(self.re.0, twiddle[0]), Vector::splat(self.re.0, twiddle[1]));
         Self {
             re: (self.re * cos).minus_product(self.im, sin),
             im: (self.im * cos).plus_product(self.re, sin),

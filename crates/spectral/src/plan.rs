@@ -1,6 +1,6 @@
 //! Everything that depends on the shape of the work and not on the samples.
 
-use crate::blocks::{Block, Pair, blocks};
+use crate::blocks::{Block, Pair, blocks, distinct};
 use crate::forward::Forward;
 use crate::inverse::Inverse;
 use crate::simd::InstructionSet;
@@ -22,6 +22,8 @@ pub struct Plan {
     pub(crate) lanes: usize,
     /// The frequencies, rounded up to whole vectors. The extra ones hold nothing of use.
     pub(crate) bins: usize,
+    /// The vectors in one window's transform, which has no bin of its own for Nyquist.
+    pub(crate) vectors: usize,
     /// The channels that some pair names, in order. No other is read.
     pub(crate) channels: Vec<usize>,
     pub(crate) pairs: usize,
@@ -35,10 +37,16 @@ pub struct Plan {
 impl Plan {
     /// `pairs` may be in any order, repeat, and pair a channel with itself.
     pub fn new(channels: usize, windows: Windows, pairs: &[[usize; 2]]) -> Result<Self> {
-        let mut used = pairs.as_flattened().to_vec();
-        used.sort_unstable();
-        used.dedup();
-        used.shrink_to_fit();
+        Self::for_instructions(channels, windows, pairs, InstructionSet::best())
+    }
+
+    pub(crate) fn for_instructions(
+        channels: usize,
+        windows: Windows,
+        pairs: &[[usize; 2]],
+        instructions: InstructionSet,
+    ) -> Result<Self> {
+        let used = distinct(pairs.as_flattened().to_vec());
         if let Some(&channel) = used.last().filter(|&&channel| channel >= channels) {
             return Err(Error::NoSuchChannel { channel, channels });
         }
@@ -47,13 +55,13 @@ impl Plan {
         let numbered = numbered.map(|(row, pair)| Pair { channels: pair.map(position), row });
         let blocks = blocks(numbered.collect(), block_shape(windows));
 
-        let instructions = InstructionSet::best();
         let lanes = instructions.lanes();
         let mut plan = Self {
             windows,
             instructions,
             lanes,
             bins: windows.frequencies().next_multiple_of(lanes),
+            vectors: windows.nfft().div_ceil(2).div_ceil(lanes),
             channels: used,
             pairs: pairs.len(),
             blocks,
@@ -96,9 +104,9 @@ impl Plan {
         2 * self.bins
     }
 
-    /// Where the imaginary part of `bin` lies in a complex spectrum.
-    pub(crate) fn imaginary_index(&self, bin: usize) -> usize {
-        bin + (bin / self.lanes + 1) * self.lanes
+    /// The numbers in one window's transform.
+    pub(crate) fn transform_len(&self) -> usize {
+        2 * self.vectors * self.lanes
     }
 
     pub(crate) fn sums_bytes(&self) -> usize {
@@ -106,7 +114,7 @@ impl Plan {
     }
 
     fn window_bytes(&self) -> usize {
-        self.channels.len() * self.spectrum_len() * size_of::<f32>()
+        self.channels.len() * self.transform_len() * size_of::<f32>()
     }
 }
 

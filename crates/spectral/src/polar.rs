@@ -6,9 +6,9 @@ use pulp::Simd;
 
 use crate::simd::Vector;
 
-/// `atan(t) / t` on [0, 1] as a polynomial in `t^2`, fitted to keep the angle within 1e-6.
-const ARCTANGENT: [f32; 7] =
-    [0.9999961, -0.33317366, 0.19807804, -0.13233294, 0.07962275, -0.0336034, 0.0068115154];
+/// `atan(t) / t` on [0, 1] as a polynomial in `t^2`, fitted to keep the angle within 2e-6.
+const ARCTANGENT: [[f32; 2]; 3] =
+    [[0.99997723, -0.33262277], [0.19353993, -0.116425306], [0.05264602, -0.011718592]];
 
 /// Nothing is squared but the ratio of the parts, so that weak bins do not underflow.
 #[inline(always)]
@@ -20,11 +20,13 @@ pub fn polar<S: Simd>(re: Vector<S>, im: Vector<S>) -> (Vector<S>, Vector<S>) {
     let square = ratio * ratio;
     let magnitude = larger * (square + Vector::splat(simd, 1.0)).sqrt();
 
-    let [lower @ .., highest] = ARCTANGENT;
-    let mut series = Vector::splat(simd, highest);
-    for &coefficient in lower.iter().rev() {
-        series = Vector::splat(simd, coefficient).plus_product(series, square);
+    // In pairs of terms, which halves the chain of dependent operations.
+    let mut pairs = [square; 3];
+    for (pair, &[low, high]) in pairs.iter_mut().zip(&ARCTANGENT) {
+        *pair = Vector::splat(simd, low).plus_product(Vector::splat(simd, high), square);
     }
+    let fourth = square * square;
+    let series = pairs[0].plus_product(pairs[1].plus_product(pairs[2], fourth), fourth);
     let angle = series * ratio;
     let angle = x.if_below(y, Vector::splat(simd, FRAC_PI_2) - angle, angle);
     let angle = re.if_below(Vector::splat(simd, 0.0), Vector::splat(simd, PI) - angle, angle);

@@ -3,6 +3,7 @@
 //! Three real products make a complex one: `(a + ib)(c - id)` has the real part `ac + bd` and the
 //! imaginary part `(a + b)(c - d) - ac + bd`.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -11,7 +12,7 @@ use pulp::{Simd, WithSimd};
 use crate::Plan;
 use crate::blocks::{Block, TILE_COLUMNS, TILE_ROWS};
 use crate::forward::{Batch, Couple};
-use crate::simd::Vector;
+use crate::simd::{Vector, prefetch};
 
 /// The couples summed at a time, so that a tile's operands stay in the first-level cache.
 const RUN: usize = 24;
@@ -23,6 +24,24 @@ const MIXED: u8 = 2;
 /// Fills `spectra` with one complex spectrum for each pair of `block`.
 pub fn multiply(plan: &Plan, batch: &Batch, block: &Block, spectra: &mut [f32]) {
     plan.instructions.run(Multiply { plan, batch, block, spectra });
+    for (pair, spectrum) in block.pairs.iter().zip(spectra.chunks_mut(plan.spectrum_len())) {
+        unpack_nyquist(plan, spectrum);
+        if pair.channels[0] == pair.channels[1] {
+            // Only rounding is there.
+            spectrum.chunks_mut(2 * plan.lanes).for_each(|parts| parts[plan.lanes..].fill(0.0));
+        }
+    }
+}
+
+/// Moves Nyquist from the imaginary part of bin 0 to a bin of its own.
+fn unpack_nyquist(plan: &Plan, spectrum: &mut [f32]) {
+    let lanes = plan.lanes;
+    let nyquist = std::mem::take(&mut spectrum[lanes]);
+    spectrum[plan.transform_len()..].fill(0.0);
+    if let Some(bin) = plan.windows.nyquist() {
+        let real = bin + bin / lanes * lanes;
+        (spectrum[real], spectrum[real + lanes]) = (nyquist, 0.0);
+    }
 }
 
 struct Multiply<'a> {
@@ -40,28 +59,39 @@ impl WithSimd for Multiply<'_> {
         let Self { plan, batch, block, spectra } = self;
         let transforms: &[Couple<S>] = cast_slice(&batch.transforms);
         let spectra: &mut [[S::f32s; 2]] = cast_slice_mut(spectra);
-        let vectors = plan.bins / S::F32_LANES;
+        let (vectors, spectrum_len) = (plan.vectors, plan.bins / S::F32_LANES);
         let couples = batch.couples;
         let run = couples.div_ceil(couples.div_ceil(RUN));
         let channels =
             Channels::<S> { transforms, len: vectors * couples, last: plan.channels.len() - 1 };
 
+        let mut terms = [[[Vector::splat(simd, 0.0); TILE_COLUMNS]; TILE_ROWS]; 3];
+        // Hidden from the optimiser, which would otherwise spill sums to keep finished terms close.
+        let [ac, bd, mixed] = black_box(&mut terms);
+
         for vector in 0..vectors {
             for start in (0..couples).step_by(run) {
                 let first = vector * couples + start;
                 let part = first..first + run.min(couples - start);
+                // Each sum fetches what one channel will need for the next part.
+                let mut upcoming = block.channels.iter().map(|&c| c * channels.len + part.end);
+                let mut ahead = || transforms.as_ptr().wrapping_add(upcoming.next().unwrap_or(0));
                 for tile in &block.tiles {
                     let rows = channels.side(tile.corner[0], &part);
                     let columns = channels.side(tile.corner[1], &part);
-                    let ac = sum_products::<S, REAL>(simd, rows, columns);
-                    let bd = sum_products::<S, IMAGINARY>(simd, rows, columns);
-                    let mixed = sum_products::<S, MIXED>(simd, rows, columns);
+                    *ac = sum_products::<S, REAL>(simd, rows, columns, ahead());
+                    *bd = sum_products::<S, IMAGINARY>(simd, rows, columns, ahead());
+                    *mixed = sum_products::<S, MIXED>(simd, rows, columns, ahead());
                     for i in 0..TILE_ROWS {
                         for j in 0..TILE_COLUMNS {
                             let Some(pair) = tile.pairs[i][j] else { continue };
-                            let out = &mut spectra[usize::from(pair) * vectors + vector];
+                            let out = &mut spectra[usize::from(pair) * spectrum_len + vector];
                             let mut re = ac[i][j] + bd[i][j];
                             let mut im = mixed[i][j] - (ac[i][j] - bd[i][j]);
+                            if vector == 0 {
+                                // Bin 0 and Nyquist are real, and share a lane.
+                                (re, im) = (re.with_first_of(ac[i][j]), im.with_first_of(bd[i][j]));
+                            }
                             if start > 0 {
                                 (re, im) = (re + Vector(simd, out[0]), im + Vector(simd, out[1]));
                             }
@@ -99,10 +129,12 @@ fn sum_products<S: Simd, const TERM: u8>(
     simd: S,
     rows: [&[Couple<S>]; TILE_ROWS],
     columns: [&[Couple<S>]; TILE_COLUMNS],
+    ahead: *const Couple<S>,
 ) -> [[Vector<S>; TILE_COLUMNS]; TILE_ROWS] {
     let zero = Vector::splat(simd, 0.0);
     let mut sums = [[zero; TILE_COLUMNS]; TILE_ROWS];
     for couple in 0..rows[0].len() {
+        prefetch(ahead.wrapping_add(couple));
         for window in 0..2 {
             let mut left = [zero; TILE_ROWS];
             for i in 0..TILE_ROWS {

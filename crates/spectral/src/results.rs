@@ -96,7 +96,9 @@ impl<T: Real> Writer<'_, T> {
                 phase: &mut phase[row.clone()],
             });
             // These have no negative twin to fold in.
-            plan.windows.real_bins().for_each(|bin| power[start + bin] /= 2.0);
+            for bin in [0].into_iter().chain(plan.windows.nyquist()) {
+                power[start + bin] /= 2.0;
+            }
             if scales[n].is_nan() {
                 for rows in [&mut *power, coherence, phase] {
                     rows[row.clone()].fill(f32::NAN);

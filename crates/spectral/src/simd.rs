@@ -70,6 +70,25 @@ impl<S: Simd> Vector<S> {
         Self(simd, simd.splat_f32s(value))
     }
 
+    /// Reads the start of `values`, aligned or not.
+    #[inline(always)]
+    pub fn load(simd: S, values: &[f32]) -> Self {
+        Self(simd, bytemuck::pod_read_unaligned(bytemuck::cast_slice(&values[..S::F32_LANES])))
+    }
+
+    #[inline(always)]
+    pub fn reversed(self) -> Self {
+        let mut vector = [self.1];
+        let (from, to): (&[f32], &mut [f32]) = (
+            bytemuck::cast_slice(std::slice::from_ref(&self.1)),
+            bytemuck::cast_slice_mut(&mut vector),
+        );
+        for lane in 0..S::F32_LANES {
+            to[lane] = from[S::F32_LANES - 1 - lane];
+        }
+        Self(self.0, vector[0])
+    }
+
     /// Overwrites the start of `values`, aligned or not.
     #[inline(always)]
     pub fn store(self, values: &mut [f32]) {
@@ -117,10 +136,35 @@ impl<S: Simd> Vector<S> {
         Self(self.0, self.0.select_f32s(below, then.1, otherwise.1))
     }
 
+    /// With the first lane taken from `other`.
+    #[inline(always)]
+    pub fn with_first_of(self, other: Self) -> Self {
+        const FIRST: [f32; MAX_LANES] = {
+            let mut first = [0.0; MAX_LANES];
+            first[0] = 1.0;
+            first
+        };
+        let first = Self(self.0, S::as_simd_f32s(&FIRST).0[0]);
+        Self::splat(self.0, 0.0).if_below(first, other, self)
+    }
+
     /// Negated in the lanes where `sign` is negative.
     #[inline(always)]
     pub fn times_sign_of(self, sign: Self) -> Self {
         let simd = self.0;
         Self(simd, simd.xor_f32s(self.1, simd.and_f32s(sign.1, simd.splat_f32s(-0.0))))
+    }
+}
+
+/// Asks for a value to be brought near. Any address will do.
+#[inline(always)]
+pub fn prefetch<T>(value: *const T) {
+    for line in (0..size_of::<T>()).step_by(64) {
+        let _address = value.cast::<i8>().wrapping_add(line);
+        // SAFETY: every x86-64 CPU has SSE, and a prefetch never faults.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address);
+        }
     }
 }

@@ -81,21 +81,9 @@ impl Transformed<'_> {
                 State::Held(batch) => multiply(plan, batch, block, &mut spectra),
                 State::Summed(sums, levels) => sums.read(plan, index, &levels.units, &mut spectra),
             }
-            for (pair, spectrum) in block.pairs.iter().zip(spectra.chunks_mut(plan.spectrum_len()))
-            {
-                make_real(plan, pair, spectrum);
-            }
             visit(&block.pairs, &spectra)
         })
     }
-}
-
-/// Clears the rounding from imaginary parts that are zero by symmetry.
-fn make_real(plan: &Plan, pair: &Pair, spectrum: &mut [f32]) {
-    if pair.channels[0] == pair.channels[1] {
-        spectrum.chunks_mut(2 * plan.lanes).for_each(|parts| parts[plan.lanes..].fill(0.0));
-    }
-    plan.windows.real_bins().for_each(|bin| spectrum[plan.imaginary_index(bin)] = 0.0);
 }
 
 /// Bounds on a channel's amplitudes and on its unit. NaN, which fails no test, if it has none.

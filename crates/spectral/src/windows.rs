@@ -48,8 +48,8 @@ impl Windows {
         windows.start * self.hop..(windows.end - 1) * self.hop + self.nfft
     }
 
-    /// The bins that are their own mirror image: zero, and Nyquist if there is one.
-    pub(crate) fn real_bins(self) -> impl Iterator<Item = usize> {
-        std::iter::once(0).chain(self.nfft.is_multiple_of(2).then_some(self.nfft / 2))
+    /// The bin at half the sampling rate, if there is one.
+    pub(crate) fn nyquist(self) -> Option<usize> {
+        self.nfft.is_multiple_of(2).then_some(self.nfft / 2)
     }
 }
