@@ -19,6 +19,7 @@ use pulp::{Simd, WithSimd};
 use rustfft::num_complex::Complex64;
 use rustfft::{Fft, FftPlanner};
 
+use crate::products::run_len;
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector};
 use crate::workers::Workers;
@@ -58,6 +59,8 @@ pub struct Batch {
     /// [`Couple`]s, indexed by channel, vector of frequencies and time.
     pub transforms: Scratch<f32>,
     pub couples: usize,
+    /// The couples from one channel to the next.
+    pub stride: usize,
     pub levels: Levels,
 }
 
@@ -70,7 +73,9 @@ impl Batch {
     ) -> Result<Self> {
         let channels = plan.channels.len();
         let couples = windows.len().div_ceil(2);
-        let channel_len = 2 * couples * plan.transform_len();
+        // The gap keeps the same frequencies of neighbouring channels out of the same cache sets.
+        let stride = plan.vectors * couples + run_len(couples);
+        let channel_len = stride * 4 * plan.lanes;
         let mut transforms = Scratch::new(channels * channel_len)?;
         let mut auto_power = Scratch::new(channels * plan.bins)?;
         let mut units = vec![0.0; channels];
@@ -81,11 +86,12 @@ impl Batch {
         workers.each(tasks, |((&channel, unit), (transforms, auto_power))| {
             let mut samples = Scratch::new(span.len())?;
             signals.read(channel, span.start, &mut samples);
+            let transforms = &mut transforms[..2 * couples * plan.transform_len()];
             let kernel = Transform { plan, samples: &samples, transforms, auto_power };
             *unit = plan.instructions.run(kernel)?;
             Ok(())
         })?;
-        Ok(Self { transforms, couples, levels: Levels { units, auto_power } })
+        Ok(Self { transforms, couples, stride, levels: Levels { units, auto_power } })
     }
 }
 

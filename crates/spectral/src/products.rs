@@ -14,8 +14,10 @@ use crate::blocks::{Block, TILE_COLUMNS, TILE_ROWS};
 use crate::forward::{Batch, Couple};
 use crate::simd::{Vector, prefetch};
 
-/// The couples summed at a time, so that a tile's operands stay in the first-level cache.
-const RUN: usize = 24;
+/// The couples to sum at a time, so that a tile's operands stay in the first-level cache.
+pub fn run_len(couples: usize) -> usize {
+    couples.div_ceil(couples.div_ceil(24))
+}
 
 const REAL: u8 = 0;
 const IMAGINARY: u8 = 1;
@@ -61,9 +63,9 @@ impl WithSimd for Multiply<'_> {
         let spectra: &mut [[S::f32s; 2]] = cast_slice_mut(spectra);
         let (vectors, spectrum_len) = (plan.vectors, plan.bins / S::F32_LANES);
         let couples = batch.couples;
-        let run = couples.div_ceil(couples.div_ceil(RUN));
+        let run = run_len(couples);
         let channels =
-            Channels::<S> { transforms, len: vectors * couples, last: plan.channels.len() - 1 };
+            Channels::<S> { transforms, stride: batch.stride, last: plan.channels.len() - 1 };
 
         let mut terms = [[[Vector::splat(simd, 0.0); TILE_COLUMNS]; TILE_ROWS]; 3];
         // Hidden from the optimiser, which would otherwise spill sums to keep finished terms close.
@@ -74,7 +76,7 @@ impl WithSimd for Multiply<'_> {
                 let first = vector * couples + start;
                 let part = first..first + run.min(couples - start);
                 // Each sum fetches what one channel will need for the next part.
-                let mut upcoming = block.channels.iter().map(|&c| c * channels.len + part.end);
+                let mut upcoming = block.channels.iter().map(|&c| c * batch.stride + part.end);
                 let mut ahead = || transforms.as_ptr().wrapping_add(upcoming.next().unwrap_or(0));
                 for tile in &block.tiles {
                     let rows = channels.side(tile.corner[0], &part);
@@ -106,8 +108,7 @@ impl WithSimd for Multiply<'_> {
 
 struct Channels<'a, S: Simd> {
     transforms: &'a [Couple<S>],
-    /// The couples of one channel.
-    len: usize,
+    stride: usize,
     last: usize,
 }
 
@@ -117,7 +118,7 @@ impl<'a, S: Simd> Channels<'a, S> {
     fn side<const N: usize>(&self, first: usize, part: &Range<usize>) -> [&'a [Couple<S>]; N] {
         let mut side = [&self.transforms[..0]; N];
         for (n, channel) in side.iter_mut().enumerate() {
-            let start = (first + n).min(self.last) * self.len + part.start;
+            let start = (first + n).min(self.last) * self.stride + part.start;
             *channel = &self.transforms[start..][..part.end - part.start];
         }
         side

@@ -5,7 +5,7 @@ use pulp::{Simd, WithSimd};
 
 use crate::blocks::Pair;
 use crate::inverse::{self, correlate};
-use crate::polar::polar;
+use crate::polar::{angle, magnitude, slope};
 use crate::rows::{Real, Rows, fence};
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector};
@@ -155,13 +155,19 @@ impl WithSimd for PolarRow<'_> {
         let coherence = &mut S::as_mut_simd_f32s(self.coherence).0[..len];
         let phase = &mut S::as_mut_simd_f32s(self.phase).0[..len];
         let (scale, one) = (Vector::splat(simd, self.scale), Vector::splat(simd, 1.0));
+        // Three short loops: in a single one the CPU waits on a long chain of dependent steps.
         for (n, &[re, im]) in spectrum.iter().enumerate() {
-            let (magnitude, angle) = polar(Vector(simd, re), Vector(simd, im));
-            let ratio = magnitude * Vector(simd, first[n]) * Vector(simd, second[n]);
+            phase[n] = slope(Vector(simd, re), Vector(simd, im)).1;
+        }
+        for (n, &[re, im]) in spectrum.iter().enumerate() {
+            let magnitude = magnitude(Vector(simd, re), Vector(simd, im), Vector(simd, phase[n]));
+            let ratio = magnitude * (Vector(simd, first[n]) * Vector(simd, second[n]));
             power[n] = (magnitude * scale).1;
             // Rounding can pass 1. Unlike `min`, this keeps the NaN of an empty bin.
             coherence[n] = one.if_below(ratio, one, ratio).1;
-            phase[n] = angle.1;
+        }
+        for (n, &[re, im]) in spectrum.iter().enumerate() {
+            phase[n] = angle(Vector(simd, re), Vector(simd, im), Vector(simd, phase[n])).1;
         }
     }
 }
