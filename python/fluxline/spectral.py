@@ -130,7 +130,7 @@ def cross_spectra(
     plan.cross_spectra(signals, fs, threads, arrays)
     spectra = Spectra(
         pairs=planned_pairs,
-        frequency=np.arange(nfft // 2 + 1) * (fs / nfft),
+        frequency=np.arange(nfft // 2 + 1, dtype=np.float64) * (fs / nfft),
         lag=(np.arange(nfft) - nfft // 2) / fs,
         windows=windows,
         **results,
@@ -155,7 +155,7 @@ def _plan(
 
 
 def _signals(x: ArrayLike) -> NDArray[Any]:
-    if np.ma.is_masked(x):  # type: ignore[no-untyped-call]
+    if np.ma.is_masked(x):
         raise InvalidError("x has masked samples: fill them first, as with x.filled(numpy.nan)")
     try:
         signals = np.asarray(x)
@@ -171,9 +171,10 @@ def _signals(x: ArrayLike) -> NDArray[Any]:
 def _rate(fs: object) -> float:
     # Files often hold a rate as an array of one value.
     rate = fs.item() if isinstance(fs, np.ndarray) and fs.size == 1 else fs
-    if not isinstance(rate, numbers.Real) or not 0 < float(rate) < math.inf:
-        raise InvalidError(f"fs is {fs!r}: give the sampling rate in Hz, a positive number")
-    return float(rate)
+    with contextlib.suppress(OverflowError):
+        if isinstance(rate, numbers.Real) and 0 < float(rate) < math.inf:
+            return float(rate)
+    raise InvalidError(f"fs is {fs!r}: give the sampling rate in Hz, a positive number")
 
 
 def _whole(name: str, value: object, least: int) -> int:

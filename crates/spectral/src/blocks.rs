@@ -29,6 +29,8 @@ pub struct Tile {
 
 /// Pairs among few channels, in the order of their rows, each in exactly one tile.
 pub struct Block {
+    /// How many pairs the blocks before it hold.
+    pub start: usize,
     pub pairs: Vec<Pair>,
     pub tiles: Vec<Tile>,
     /// Those that the pairs name.
@@ -43,12 +45,14 @@ pub fn blocks(mut pairs: Vec<Pair>, shape: [usize; 2]) -> Vec<Block> {
         .chunk_by(|a, b| rectangle(a) == rectangle(b))
         // Only repeated pairs can overfill a rectangle.
         .flat_map(|pairs| pairs.chunks(shape[0] * shape[1]))
-        .map(Block::new)
+        .scan(0, |start, pairs| {
+            Some(Block::new(std::mem::replace(start, *start + pairs.len()), pairs))
+        })
         .collect()
 }
 
 impl Block {
-    fn new(pairs: &[Pair]) -> Self {
+    fn new(start: usize, pairs: &[Pair]) -> Self {
         let mut tiles: Vec<Tile> = Vec::new();
         for (index, &Pair { channels: [i, j], .. }) in (0..).zip(pairs) {
             let (row, column) = (i % TILE_ROWS, j % TILE_COLUMNS);
@@ -62,7 +66,7 @@ impl Block {
         }
         tiles.sort_by_key(|tile| [tile.corner[1], tile.corner[0]]);
         let channels = distinct(pairs.iter().flat_map(|pair| pair.channels).collect());
-        Self { pairs: pairs.to_vec(), tiles, channels }
+        Self { start, pairs: pairs.to_vec(), tiles, channels }
     }
 }
 

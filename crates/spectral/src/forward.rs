@@ -21,7 +21,7 @@ use rustfft::{Fft, FftPlanner};
 
 use crate::products::run_len;
 use crate::scratch::Scratch;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{MAX_LANES, Vector, prefetch};
 use crate::workers::Workers;
 use crate::{Plan, Result, Signals, Windows};
 
@@ -122,6 +122,8 @@ impl WithSimd for Transform<'_> {
         let mut couple = 0;
         while let Some(first) = windows.next() {
             let gain = unit.recip();
+            // Fetched while the transform runs.
+            transforms[couple..].iter().step_by(couples).for_each(|couple| prefetch(couple));
             let (second, second_gain) = windows.next().map_or((first, 0.0), |next| (next, gain));
             let means = [mean(simd, first), mean(simd, second)];
             for (((z, w), a), b) in z.iter_mut().zip(taper).zip(first).zip(second) {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use pulp::{Simd, WithSimd};
-use realfft::num_complex::Complex32;
-use realfft::{ComplexToReal, RealFftPlanner};
+use rustfft::num_complex::Complex32;
+use rustfft::{Fft, FftPlanner};
 
 use crate::Plan;
 use crate::lane_fft::LaneFft;
@@ -17,11 +17,9 @@ const SIDE_BY_SIDE: std::ops::RangeInclusive<usize> = MAX_LANES..=16_384;
 
 pub enum Inverse {
     /// A pair in each lane. `positions` says where the transform leaves each lag.
-    SideBySide {
-        fft: LaneFft,
-        positions: Vec<u32>,
-    },
-    OneByOne(Arc<dyn ComplexToReal<f32>>),
+    SideBySide { fft: LaneFft, positions: Vec<u32> },
+    /// Any length: one pair as the real part of a complex transform, and one as the imaginary part.
+    TwoByTwo(Arc<dyn Fft<f32>>),
 }
 
 impl Inverse {
@@ -32,7 +30,7 @@ impl Inverse {
                 let positions = lags.map(|n| fft.position((n + nfft / 2) % nfft) as u32).collect();
                 Self::SideBySide { fft, positions }
             }
-            None => Self::OneByOne(RealFftPlanner::new().plan_fft_inverse(nfft)),
+            None => Self::TwoByTwo(FftPlanner::new().plan_fft_inverse(nfft)),
         }
     }
 }
@@ -41,7 +39,7 @@ impl Inverse {
 pub fn work_len(plan: &Plan) -> usize {
     match &plan.inverse {
         Inverse::SideBySide { .. } => plan.spectrum_len() * plan.lanes,
-        Inverse::OneByOne(fft) => plan.spectrum_len() + 2 * fft.get_scratch_len(),
+        Inverse::TwoByTwo(fft) => 2 * (2 * plan.bins + fft.len() + fft.get_inplace_scratch_len()),
     }
 }
 
@@ -67,7 +65,7 @@ impl WithSimd for Correlate<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         match &self.plan.inverse {
             Inverse::SideBySide { fft, positions } => self.side_by_side(simd, fft, positions),
-            Inverse::OneByOne(fft) => self.one_by_one::<S>(fft.as_ref()),
+            Inverse::TwoByTwo(fft) => self.two_by_two(simd, fft.as_ref()),
         }
     }
 }
@@ -118,23 +116,67 @@ impl Correlate<'_> {
     }
 
     #[inline(always)]
-    fn one_by_one<S: Simd>(self, fft: &dyn ComplexToReal<f32>) {
+    fn two_by_two<S: Simd>(self, simd: S, fft: &dyn Fft<f32>) {
         let Self { plan, spectra, scales, work, out } = self;
-        let (lanes, nfft) = (S::F32_LANES, plan.windows.nfft());
-        let (bins, scratch) = cast_slice_mut::<f32, Complex32>(work).split_at_mut(plan.bins);
-        let rows = spectra.chunks(plan.spectrum_len()).zip(out.chunks_mut(nfft));
-        for ((spectrum, out), scale) in rows.zip(scales) {
-            for (bins, parts) in bins.chunks_exact_mut(lanes).zip(spectrum.chunks_exact(2 * lanes))
-            {
-                for lane in 0..lanes {
-                    bins[lane] = Complex32::new(parts[lane], parts[lanes + lane]);
+        let (nfft, len) = (plan.windows.nfft(), plan.spectrum_len());
+        let (bins, work) = cast_slice_mut::<f32, Complex32>(work).split_at_mut(2 * plan.bins);
+        let (first, second) = bins.split_at_mut(plan.bins);
+        let (z, fft_scratch) = work.split_at_mut(nfft);
+
+        let rows = spectra.chunks(2 * len).zip(out[..scales.len() * nfft].chunks_mut(2 * nfft));
+        for ((spectra, out), scales) in rows.zip(scales.chunks(2)) {
+            // A last pair without a partner goes with itself.
+            let norms = [
+                normalise(simd, &spectra[..len], first),
+                normalise(simd, &spectra[spectra.len() - len..], second),
+            ];
+            let (rising, falling) = z.split_at_mut(plan.windows.frequencies());
+            for ((z, a), b) in rising.iter_mut().zip(&*first).zip(&*second) {
+                *z = Complex32::new(a.re - b.im, a.im + b.re);
+            }
+            for ((z, a), b) in falling.iter_mut().rev().zip(&first[1..]).zip(&second[1..]) {
+                *z = Complex32::new(a.re + b.im, b.re - a.im);
+            }
+            fft.process_with_scratch(z, fft_scratch);
+
+            let (positive, negative) = z.split_at(nfft.div_ceil(2));
+            for (part, out) in out.chunks_mut(nfft).enumerate() {
+                let (before, after) = out.split_at_mut(nfft / 2);
+                for (out, lags) in [(before, negative), (after, positive)] {
+                    for (out, lag) in out.iter_mut().zip(lags) {
+                        *out = if part == 0 { lag.re } else { lag.im } * norms[part] * scales[part];
+                    }
                 }
             }
-            let done =
-                fft.process_with_scratch(&mut bins[..plan.windows.frequencies()], out, scratch);
-            debug_assert!(done.is_ok(), "the lengths are the plan's, and the real bins are real");
-            out.rotate_right(nfft / 2);
-            out.iter_mut().for_each(|value| *value *= scale);
         }
     }
+}
+
+/// Divides `spectrum` by its norm, which it returns, so that neither of two partners drowns in the
+/// other's rounding. One that is empty or NaN becomes zeros.
+#[inline(always)]
+fn normalise<S: Simd>(simd: S, spectrum: &[f32], bins: &mut [Complex32]) -> f32 {
+    let (lanes, zero) = (S::F32_LANES, Vector::splat(simd, 0.0));
+    let (vectors, _) = S::as_simd_f32s(spectrum);
+    let (mut peaks, mut squares) = (zero, zero);
+    for &vector in vectors {
+        peaks = peaks.max(Vector(simd, vector).abs());
+    }
+    // Relative to the peak, the squares cannot all underflow.
+    let peak = simd.reduce_max_f32s(peaks.1);
+    for &vector in vectors {
+        let relative = Vector(simd, vector) * Vector::splat(simd, peak.recip());
+        squares = squares.plus_product(relative, relative);
+    }
+    let norm = peak * simd.reduce_sum_f32s(squares.1).sqrt();
+    if !norm.is_normal() {
+        bins.fill(Complex32::ZERO);
+        return 0.0;
+    }
+    for (bins, parts) in bins.chunks_exact_mut(lanes).zip(spectrum.chunks_exact(2 * lanes)) {
+        for lane in 0..lanes {
+            bins[lane] = Complex32::new(parts[lane], parts[lanes + lane]) * norm.recip();
+        }
+    }
+    norm
 }

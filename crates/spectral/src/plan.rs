@@ -10,7 +10,9 @@ use crate::{Error, Result, Windows};
 const HELD_BYTES: usize = 32 << 20;
 /// More windows than this are not summed in `f32`.
 const HELD_WINDOWS: usize = 1024;
-/// Enough windows to repay a pass over the running sums, and few enough to stay in the cache.
+/// A batch of this size stays in the cache.
+const BATCH_BYTES: usize = 2 << 20;
+/// Enough windows to repay a pass over the running sums.
 const BATCH_WINDOWS: usize = 128;
 /// Values to transform or write, below which waking threads takes longer than it saves.
 const THREADED_WORK: usize = 100_000;
@@ -53,7 +55,7 @@ impl Plan {
         let position = |channel| used.partition_point(|&other| other < channel);
         let numbered = pairs.iter().enumerate();
         let numbered = numbered.map(|(row, pair)| Pair { channels: pair.map(position), row });
-        let blocks = blocks(numbered.collect(), block_shape(windows));
+        let blocks = blocks(numbered.collect(), block_shape(used.len(), windows.nfft()));
 
         let lanes = instructions.lanes();
         let mut plan = Self {
@@ -74,13 +76,13 @@ impl Plan {
     }
 
     fn choose_batch(&self) -> usize {
-        // Holding transforms is no waste while they are smaller than the sums that replace them.
-        let affordable = HELD_BYTES.max(self.sums_bytes()) / self.window_bytes().max(1);
-        if self.windows.count() <= affordable.clamp(2, HELD_WINDOWS) {
-            self.windows.count()
-        } else {
-            affordable.clamp(2, BATCH_WINDOWS) / 2 * 2
+        // Running sums are no saving unless they are much smaller than the transforms they replace.
+        let windows_in = |bytes: usize| bytes / self.window_bytes().max(1);
+        let held = windows_in(HELD_BYTES.max(4 * self.sums_bytes()));
+        if self.windows.count() <= held.clamp(2, HELD_WINDOWS) {
+            return self.windows.count();
         }
+        windows_in(BATCH_BYTES.max(2 * self.sums_bytes())).clamp(2, BATCH_WINDOWS) / 2 * 2
     }
 
     /// Roughly the memory that a call needs beside its signals and results.
@@ -109,8 +111,13 @@ impl Plan {
         2 * self.vectors * self.lanes
     }
 
+    /// The numbers in the running sums of every pair and channel.
+    pub(crate) fn sums_len(&self) -> usize {
+        self.pairs * self.spectrum_len() + self.channels.len() * self.bins
+    }
+
     pub(crate) fn sums_bytes(&self) -> usize {
-        (self.pairs * self.spectrum_len() + self.channels.len() * self.bins) * size_of::<f64>()
+        self.sums_len() * size_of::<f64>()
     }
 
     fn window_bytes(&self) -> usize {
@@ -118,11 +125,12 @@ impl Plan {
     }
 }
 
-/// Larger blocks read the transforms less often, but their products must stay in the cache.
-fn block_shape(windows: Windows) -> [usize; 2] {
-    if let Ok(s) = std::env::var("SHAPE") {
-        let (a, b) = s.split_once('x').unwrap();
-        return [a.parse().unwrap(), b.parse().unwrap()];
+/// Larger blocks read the transforms less often. Smaller ones keep their products in the cache,
+/// and give more threads a share.
+fn block_shape(channels: usize, nfft: usize) -> [usize; 2] {
+    match (channels, nfft) {
+        (..48, _) => [6, 8],
+        (96.., ..=512) => [24, 12],
+        _ => [12, 8],
     }
-    if windows.nfft() <= 512 || windows.count() > 32 { [12, 12] } else { [6, 8] }
 }

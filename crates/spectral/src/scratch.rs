@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 
 use crate::{Error, Result};
 
-const KEPT_BYTES: usize = 64 << 20;
+const KEPT_BYTES: usize = 96 << 20;
 const KEPT_MAPS: usize = 12;
 const HUGE_PAGE: usize = 2 << 20;
 

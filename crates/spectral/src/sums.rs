@@ -14,13 +14,9 @@ const SPANS_BYTES: usize = 16 << 20;
 const MAX_SPANS: usize = 256;
 const BATCHES_PER_SPAN: usize = 4;
 
-/// In the units of the signals, which `f64` can hold.
-pub struct Sums {
-    /// For each block, a complex spectrum for each of its pairs.
-    cross: Vec<Vec<f64>>,
-    /// Indexed by channel and bin.
-    auto_power: Vec<f64>,
-}
+/// Each channel's auto-power, then each pair's complex spectrum in the order of the blocks.
+/// They are in the units of the signals, which `f64` can hold.
+pub struct Sums(Scratch<f64>);
 
 impl Sums {
     pub fn new(plan: &Plan, signals: &dyn Signals, workers: &Workers) -> Result<Self> {
@@ -30,59 +26,22 @@ impl Sums {
         let spans = (batches / BATCHES_PER_SPAN).min(affordable).clamp(1, MAX_SPANS);
         let within_span = if spans >= 4 * workers.count() { &Workers::CALLER } else { workers };
 
-        let mut total = Self::zeroed(plan)?;
-        let mut others = (1..spans).map(|_| Self::zeroed(plan)).collect::<Result<Vec<_>>>()?;
-        workers.each(
-            std::iter::once(&mut total).chain(&mut others).enumerate(),
-            |(span, sums)| {
-                let span = span * batches / spans..(span + 1) * batches / spans;
-                sums.add_batches(plan, signals, span, within_span)
-            },
-        )?;
-        for other in &others {
-            add_scaled(&mut total.auto_power, &other.auto_power, 1.0);
-            total.cross.iter_mut().zip(&other.cross).for_each(|(a, b)| add_scaled(a, b, 1.0));
-        }
-        Ok(total)
-    }
-
-    fn zeroed(plan: &Plan) -> Result<Self> {
-        let zeros = |len| {
-            let error = crate::Error::Memory { bytes: plan.sums_bytes() };
-            bytemuck::allocation::try_zeroed_vec(len).map_err(|()| error)
-        };
-        let cross = plan.blocks.iter().map(|block| zeros(block.pairs.len() * plan.spectrum_len()));
-        let auto_power = zeros(plan.channels.len() * plan.bins)?;
-        Ok(Self { cross: cross.collect::<Result<_>>()?, auto_power })
-    }
-
-    fn add_batches(
-        &mut self,
-        plan: &Plan,
-        signals: &dyn Signals,
-        batches: Range<usize>,
-        workers: &Workers,
-    ) -> Result<()> {
-        for start in batches.map(|batch| batch * plan.batch) {
-            let windows = start..plan.windows.count().min(start + plan.batch);
-            let batch = Batch::new(plan, signals, windows, workers)?;
-            let Levels { units, auto_power } = &batch.levels;
-            let channels = self.auto_power.chunks_mut(plan.bins).zip(auto_power.chunks(plan.bins));
-            for ((sum, power), unit) in channels.zip(units) {
-                add_scaled(sum, power, unit * unit);
-            }
-            workers.each(plan.blocks.iter().zip(&mut self.cross), |(block, sums)| {
-                add_block(plan, &batch, block, sums)
-            })?;
-        }
-        Ok(())
+        let len = plan.sums_len();
+        let mut all = Scratch::new(spans * len)?;
+        workers.each(all.chunks_mut(len.max(1)).enumerate(), |(span, sums)| {
+            let span = span * batches / spans..(span + 1) * batches / spans;
+            sum_batches(plan, signals, span, within_span, sums)
+        })?;
+        let (total, others) = all.split_at_mut(len);
+        others.chunks(len.max(1)).for_each(|other| add_scaled(total, other, 1.0));
+        Ok(Self(all))
     }
 
     /// Each channel's unit is the amplitude of its strongest bin.
     pub fn levels(&self, plan: &Plan) -> Result<Levels> {
-        let mut auto_power = Scratch::new(self.auto_power.len())?;
+        let mut auto_power = Scratch::new(plan.channels.len() * plan.bins)?;
         let mut units = Vec::new();
-        for (sums, out) in self.auto_power.chunks(plan.bins).zip(auto_power.chunks_mut(plan.bins)) {
+        for (sums, out) in self.0.chunks(plan.bins).zip(auto_power.chunks_mut(plan.bins)) {
             let peak = sums.iter().copied().fold(0.0, f64::max);
             let peak = if sums.iter().all(|sum| sum.is_finite()) { peak } else { f64::NAN };
             round_in_units(sums, peak, out);
@@ -91,14 +50,41 @@ impl Sums {
         Ok(Levels { units, auto_power })
     }
 
-    /// Fills `spectra` with those of block number `block`, in `units`.
-    pub fn read(&self, plan: &Plan, block: usize, units: &[f64], spectra: &mut [f32]) {
+    /// Fills `spectra` with those of `block`, in `units`.
+    pub fn read(&self, plan: &Plan, block: &Block, units: &[f64], spectra: &mut [f32]) {
         let len = plan.spectrum_len();
-        let rows = self.cross[block].chunks(len).zip(spectra.chunks_mut(len));
-        for (pair, (sums, out)) in plan.blocks[block].pairs.iter().zip(rows) {
+        let sums = &self.0[plan.channels.len() * plan.bins + block.start * len..];
+        let rows = sums.chunks(len).zip(spectra.chunks_mut(len));
+        for (pair, (sums, out)) in block.pairs.iter().zip(rows) {
             round_in_units(sums, pair.unit(units), out);
         }
     }
+}
+
+fn sum_batches(
+    plan: &Plan,
+    signals: &dyn Signals,
+    batches: Range<usize>,
+    workers: &Workers,
+    sums: &mut [f64],
+) -> Result<()> {
+    sums.fill(0.0);
+    let (auto_sums, cross_sums) = sums.split_at_mut(plan.channels.len() * plan.bins);
+    for start in batches.map(|batch| batch * plan.batch) {
+        let windows = start..plan.windows.count().min(start + plan.batch);
+        let batch = Batch::new(plan, signals, windows, workers)?;
+        let Levels { units, auto_power } = &batch.levels;
+        let channels = auto_sums.chunks_mut(plan.bins).zip(auto_power.chunks(plan.bins));
+        for ((sum, power), unit) in channels.zip(units) {
+            add_scaled(sum, power, unit * unit);
+        }
+        let mut rest = &mut *cross_sums;
+        let tasks = plan.blocks.iter().map_while(|block| {
+            Some((block, rest.split_off_mut(..block.pairs.len() * plan.spectrum_len())?))
+        });
+        workers.each(tasks, |(block, sums)| add_block(plan, &batch, block, sums))?;
+    }
+    Ok(())
 }
 
 fn add_block(plan: &Plan, batch: &Batch, block: &Block, sums: &mut [f64]) -> Result<()> {

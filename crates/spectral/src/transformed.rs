@@ -75,11 +75,11 @@ impl Transformed<'_> {
         visit: impl Fn(&[Pair], &[f32]) -> Result<()> + Sync,
     ) -> Result<()> {
         let plan = self.plan;
-        self.workers.each(plan.blocks.iter().enumerate(), |(index, block)| {
+        self.workers.each(plan.blocks.iter(), |block| {
             let mut spectra = Scratch::new(block.pairs.len() * plan.spectrum_len())?;
             match &self.state {
                 State::Held(batch) => multiply(plan, batch, block, &mut spectra),
-                State::Summed(sums, levels) => sums.read(plan, index, &levels.units, &mut spectra),
+                State::Summed(sums, levels) => sums.read(plan, block, &levels.units, &mut spectra),
             }
             visit(&block.pairs, &spectra)
         })
