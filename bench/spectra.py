@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import scipy.fft
 import scipy.signal
+from fluxline.spectral import cross_spectra
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-
-from fluxline.spectral import cross_spectra
+from threadpoolctl import threadpool_limits
 
 FS = 500e3
 RESULTS = ("power", "coherence", "phase", "correlation")
@@ -174,7 +174,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--only", default="", help="run the cases whose label contains this")
     options = parser.parse_args(argv)
     print(f"{'all four spectra, every pair':38}{'Fluxline':>12}{'NumPy':>12}{'ratio':>8}  target")
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    # The baseline is fastest with a task on each core, and no second layer of threads in BLAS.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(os.cpu_count()) as pool:
         for case in (case for case in CASES if options.only in str(case)):
             ours, theirs = measure(case, pool, options.repeats)
             ratio = theirs / ours

@@ -156,7 +156,7 @@ fn pairs_may_repeat_and_skip_channels() {
 
 #[test]
 fn streamed_rows_equal_copied_ones() {
-    let mut case = Case::new(3, 200, 70, 35);
+    let mut case = Case::new(3, 200, 90, 45);
     let copied = case.compute(InstructionSet::best(), 1);
     case.pairs = case.pairs.repeat(1700);
     let streamed = case.compute(InstructionSet::best(), 2);
