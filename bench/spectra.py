@@ -15,7 +15,7 @@ import scipy.signal
 from fluxline.spectral import cross_spectra
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
 
 FS = 500e3
 RESULTS = ("power", "coherence", "phase", "correlation")

@@ -39,7 +39,9 @@ impl Inverse {
 pub fn work_len(plan: &Plan) -> usize {
     match &plan.inverse {
         Inverse::SideBySide { .. } => plan.spectrum_len() * plan.lanes,
-        Inverse::TwoByTwo(fft) => 2 * (2 * plan.bins + fft.len() + fft.get_inplace_scratch_len()),
+        Inverse::TwoByTwo(fft) => {
+            2 * (plan.spectrum_len() + fft.len() + fft.get_inplace_scratch_len())
+        }
     }
 }
 
@@ -119,9 +121,10 @@ impl Correlate<'_> {
     fn two_by_two<S: Simd>(self, simd: S, fft: &dyn Fft<f32>) {
         let Self { plan, spectra, scales, work, out } = self;
         let (nfft, len) = (plan.windows.nfft(), plan.spectrum_len());
-        let (bins, work) = cast_slice_mut::<f32, Complex32>(work).split_at_mut(2 * plan.bins);
-        let (first, second) = bins.split_at_mut(plan.bins);
-        let (z, fft_scratch) = work.split_at_mut(nfft);
+        let (first, work) = work.split_at_mut(len);
+        let (second, work) = work.split_at_mut(len);
+        let (z, fft_scratch) = cast_slice_mut::<f32, Complex32>(work).split_at_mut(nfft);
+        let frequencies = plan.windows.frequencies();
 
         let rows = spectra.chunks(2 * len).zip(out[..scales.len() * nfft].chunks_mut(2 * nfft));
         for ((spectra, out), scales) in rows.zip(scales.chunks(2)) {
@@ -130,12 +133,15 @@ impl Correlate<'_> {
                 normalise(simd, &spectra[..len], first),
                 normalise(simd, &spectra[spectra.len() - len..], second),
             ];
-            let (rising, falling) = z.split_at_mut(plan.windows.frequencies());
-            for ((z, a), b) in rising.iter_mut().zip(&*first).zip(&*second) {
-                *z = Complex32::new(a.re - b.im, a.im + b.re);
+            let (a_re, a_im) = (&first[..frequencies], &first[plan.bins..][..frequencies]);
+            let (b_re, b_im) = (&second[..frequencies], &second[plan.bins..][..frequencies]);
+            let bins = a_re.iter().zip(a_im).zip(b_re.iter().zip(b_im));
+            let (rising, falling) = z.split_at_mut(frequencies);
+            for (z, ((a_re, a_im), (b_re, b_im))) in rising.iter_mut().zip(bins.clone()) {
+                *z = Complex32::new(a_re - b_im, a_im + b_re);
             }
-            for ((z, a), b) in falling.iter_mut().rev().zip(&first[1..]).zip(&second[1..]) {
-                *z = Complex32::new(a.re + b.im, b.re - a.im);
+            for (z, ((a_re, a_im), (b_re, b_im))) in falling.iter_mut().rev().zip(bins.skip(1)) {
+                *z = Complex32::new(a_re + b_im, b_re - a_im);
             }
             fft.process_with_scratch(z, fft_scratch);
 
@@ -153,10 +159,10 @@ impl Correlate<'_> {
 }
 
 /// Divides `spectrum` by its norm, which it returns, so that neither of two partners drowns in the
-/// other's rounding. One that is empty or NaN becomes zeros.
+/// other's rounding. `out` gets the real parts, then the imaginary; zeros for an empty or NaN one.
 #[inline(always)]
-fn normalise<S: Simd>(simd: S, spectrum: &[f32], bins: &mut [Complex32]) -> f32 {
-    let (lanes, zero) = (S::F32_LANES, Vector::splat(simd, 0.0));
+fn normalise<S: Simd>(simd: S, spectrum: &[f32], out: &mut [f32]) -> f32 {
+    let zero = Vector::splat(simd, 0.0);
     let (vectors, _) = S::as_simd_f32s(spectrum);
     let (mut peaks, mut squares) = (zero, zero);
     for &vector in vectors {
@@ -170,13 +176,13 @@ fn normalise<S: Simd>(simd: S, spectrum: &[f32], bins: &mut [Complex32]) -> f32 
     }
     let norm = peak * simd.reduce_sum_f32s(squares.1).sqrt();
     if !norm.is_normal() {
-        bins.fill(Complex32::ZERO);
+        out.fill(0.0);
         return 0.0;
     }
-    for (bins, parts) in bins.chunks_exact_mut(lanes).zip(spectrum.chunks_exact(2 * lanes)) {
-        for lane in 0..lanes {
-            bins[lane] = Complex32::new(parts[lane], parts[lanes + lane]) * norm.recip();
-        }
+    let gain = Vector::splat(simd, norm.recip());
+    let (re, im) = S::as_mut_simd_f32s(out).0.split_at_mut(vectors.len() / 2);
+    for ((re, im), parts) in re.iter_mut().zip(im).zip(vectors.chunks_exact(2)) {
+        (*re, *im) = ((Vector(simd, parts[0]) * gain).1, (Vector(simd, parts[1]) * gain).1);
     }
     norm
 }

@@ -10,7 +10,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use pulp::{Simd, WithSimd};
 
 use crate::Plan;
-use crate::blocks::{Block, TILE_COLUMNS, TILE_ROWS};
+use crate::blocks::{Block, TILE_COLUMNS, TILE_ROWS, Tile};
 use crate::forward::{Batch, Couple};
 use crate::simd::{Vector, prefetch};
 
@@ -18,6 +18,9 @@ use crate::simd::{Vector, prefetch};
 pub fn run_len(couples: usize) -> usize {
     couples.div_ceil(couples.div_ceil(24))
 }
+
+/// One of the three real sums, for each product of a tile.
+type Term<S> = [[Vector<S>; TILE_COLUMNS]; TILE_ROWS];
 
 const REAL: u8 = 0;
 const IMAGINARY: u8 = 1;
@@ -84,24 +87,38 @@ impl WithSimd for Multiply<'_> {
                     *ac = sum_products::<S, REAL>(simd, rows, columns, ahead());
                     *bd = sum_products::<S, IMAGINARY>(simd, rows, columns, ahead());
                     *mixed = sum_products::<S, MIXED>(simd, rows, columns, ahead());
-                    for i in 0..TILE_ROWS {
-                        for j in 0..TILE_COLUMNS {
-                            let Some(pair) = tile.pairs[i][j] else { continue };
-                            let out = &mut spectra[usize::from(pair) * spectrum_len + vector];
-                            let mut re = ac[i][j] + bd[i][j];
-                            let mut im = mixed[i][j] - (ac[i][j] - bd[i][j]);
-                            if vector == 0 {
-                                // Bin 0 and Nyquist are real, and share a lane.
-                                (re, im) = (re.with_first_of(ac[i][j]), im.with_first_of(bd[i][j]));
-                            }
-                            if start > 0 {
-                                (re, im) = (re + Vector(simd, out[0]), im + Vector(simd, out[1]));
-                            }
-                            *out = [re.1, im.1];
-                        }
-                    }
+                    let out = &mut spectra[vector..];
+                    combine(tile, [ac, bd, mixed], vector == 0, start > 0, out, spectrum_len);
                 }
             }
+        }
+    }
+}
+
+/// Makes a tile's three terms complex, and stores or adds them at every `stride`th place of `out`.
+#[inline(always)]
+fn combine<S: Simd>(
+    tile: &Tile,
+    [ac, bd, mixed]: [&Term<S>; 3],
+    has_bin_0: bool,
+    add: bool,
+    out: &mut [[S::f32s; 2]],
+    stride: usize,
+) {
+    for i in 0..TILE_ROWS {
+        for j in 0..TILE_COLUMNS {
+            let Some(pair) = tile.pairs[i][j] else { continue };
+            let out = &mut out[usize::from(pair) * stride];
+            let (ac, bd) = (ac[i][j], bd[i][j]);
+            let (mut re, mut im) = (ac + bd, mixed[i][j] - (ac - bd));
+            if has_bin_0 {
+                // Its lane holds two real bins, not a complex one.
+                (re, im) = (re.with_first_of(ac), im.with_first_of(bd));
+            }
+            if add {
+                (re, im) = (re + Vector(re.0, out[0]), im + Vector(im.0, out[1]));
+            }
+            *out = [re.1, im.1];
         }
     }
 }
@@ -131,7 +148,7 @@ fn sum_products<S: Simd, const TERM: u8>(
     rows: [&[Couple<S>]; TILE_ROWS],
     columns: [&[Couple<S>]; TILE_COLUMNS],
     ahead: *const Couple<S>,
-) -> [[Vector<S>; TILE_COLUMNS]; TILE_ROWS] {
+) -> Term<S> {
     let zero = Vector::splat(simd, 0.0);
     let mut sums = [[zero; TILE_COLUMNS]; TILE_ROWS];
     for couple in 0..rows[0].len() {

@@ -13,17 +13,15 @@ const FS: f64 = 1e3;
 const TOLERANCE: f64 = 1e-5;
 
 fn instruction_sets() -> Vec<InstructionSet> {
-    let mut sets = vec![
-        InstructionSet::Native(Arch::Scalar),
-        InstructionSet::Emulated4,
-        InstructionSet::Emulated16,
-        InstructionSet::best(),
-    ];
+    let narrow = [InstructionSet::Native(Arch::Scalar), InstructionSet::Emulated4];
+    // On x86-64, vectors of 16 lanes are transposed with AVX2, as they are under AVX-512.
     #[cfg(target_arch = "x86_64")]
-    if pulp::x86::V4::is_available() {
-        sets.extend(pulp::x86::V3::try_new().map(|avx2| InstructionSet::Native(Arch::V3(avx2))));
-    }
-    sets
+    let wide = pulp::x86::V3::try_new().map_or(vec![], |avx2| {
+        vec![InstructionSet::Native(Arch::V3(avx2)), InstructionSet::Emulated16]
+    });
+    #[cfg(not(target_arch = "x86_64"))]
+    let wide = vec![InstructionSet::Emulated16];
+    [&narrow[..], &wide, &[InstructionSet::best()]].concat()
 }
 
 struct Case {

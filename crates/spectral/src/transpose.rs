@@ -27,9 +27,8 @@ impl Transposer {
         let lanes = S::F32_LANES;
         let mut out: Square<S> = bytemuck::Zeroable::zeroed();
         #[cfg(target_arch = "x86_64")]
-        if lanes >= 8
-            && let Some(simd) = self.avx
-        {
+        if lanes >= 8 {
+            let Some(simd) = self.avx else { unreachable!("vectors this wide imply AVX2") };
             avx::transpose(
                 simd,
                 bytemuck::cast_slice(square),
