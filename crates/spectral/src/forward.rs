@@ -1,7 +1,7 @@
 //! From samples to the transforms of their windows.
 //!
-//! The arithmetic is in `f64`, because an `f32` transform buries weak bins in the rounding of strong
-//! ones. Rounding its *result* to `f32` is harmless: each bin keeps its own seven digits.
+//! The arithmetic is in `f64`, because an `f32` transform buries weak bins in the rounding of
+//! strong ones. Rounding its *result* to `f32` is harmless: each bin keeps its own seven digits.
 //!
 //! Two windows `a` and `b` share one complex transform, `Z = FFT(a + ib)`, and are never separated:
 //! `Z[k]` and `conj Z[-k]` are an orthogonal mix of `A[k]` and `B[k]`, so they give the same sums
@@ -73,8 +73,7 @@ impl Batch {
     ) -> Result<Self> {
         let channels = plan.channels.len();
         let couples = windows.len().div_ceil(2);
-        // The gap keeps the same frequencies of neighbouring channels out of the same cache sets.
-        let stride = plan.vectors * couples + run_len(couples);
+        let stride = channel_stride(plan, couples);
         let channel_len = stride * 4 * plan.lanes;
         let mut transforms = Scratch::new(channels * channel_len)?;
         let mut auto_power = Scratch::new(channels * plan.bins)?;
@@ -92,6 +91,17 @@ impl Batch {
             Ok(())
         })?;
         Ok(Self { transforms, couples, stride, levels: Levels { units, auto_power } })
+    }
+}
+
+/// Leaves a gap, so that the runs of neighbouring channels fall in different sets of the cache.
+fn channel_stride(plan: &Plan, couples: usize) -> usize {
+    let couples_per_way = 4096 / (4 * plan.lanes * size_of::<f32>());
+    let len = plan.vectors * couples;
+    if len < 4 * couples_per_way {
+        len
+    } else {
+        len.next_multiple_of(couples_per_way) + run_len(couples)
     }
 }
 
@@ -176,7 +186,7 @@ fn mean<S: Simd>(simd: S, window: &[f64]) -> f64 {
     window[0] + (simd.reduce_sum_f64s(sum) + rest) / window.len() as f64
 }
 
-/// A transform in `f32`: its real parts, then its imaginary parts, each between margins of a vector.
+/// A transform in `f32`: its real parts, then its imaginary parts, each with margins of a vector.
 struct Rounded(Scratch<f32>);
 
 impl Rounded {

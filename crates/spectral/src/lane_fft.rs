@@ -110,7 +110,7 @@ impl Pass {
         for group in points.chunks_exact_mut(RADIX * stride) {
             for (k, twiddles) in (0..stride).zip(self.twiddles.chunks_exact(RADIX - 1)) {
                 for (r, x) in x.iter_mut().enumerate() {
-                    // SAFETY: `k < stride` and `r < RADIX`, and `group` has `RADIX * stride` points.
+                    // SAFETY: `k < stride`, `r < RADIX`, and `group` has `RADIX * stride` points.
                     *x = Complex::load(simd, unsafe { *group.get_unchecked(k + r * stride) });
                 }
                 butterfly(&mut x);

@@ -67,7 +67,7 @@ impl<'a, T: Real> Rows<'a, T> {
     /// Copies consecutive rows of `from` to the rows of `pairs`.
     ///
     /// # Safety
-    /// No other thread may write the same rows, and this one must call [`fence`] before they are read.
+    /// No other thread may write the same rows, and this one must [`fence`] before they are read.
     pub unsafe fn write(&self, pairs: &[Pair], from: &[f32], scales: &[f64]) {
         let mut done = 0;
         // Neighbouring rows go together: a cache line that is split between two copies is slow.
