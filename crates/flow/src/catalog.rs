@@ -1,0 +1,179 @@
+//! Reading a run's folder: its launches, what is new in them, and slices of their values.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use fluxline_model::{
+    Kind, Launch, Result, error, fail,
+    listing::{Cursor, LaunchUpdate, Update},
+    selection::Slice,
+    timeline::Timeline,
+};
+use fluxline_store::{
+    block::{Block, check_agreement},
+    gather::gather,
+};
+use parking_lot::Mutex;
+
+use crate::{folder::Folder, launch_files::LaunchFiles};
+
+pub struct Catalog {
+    state: Mutex<State>,
+}
+
+struct State {
+    folder: Folder,
+    launches: BTreeMap<String, LaunchFiles>,
+    epoch: u64,
+    revision: u64,
+}
+
+impl Catalog {
+    /// Links that lead out of `boundary` are not followed.
+    pub fn new(folder: PathBuf, boundary: Option<&Path>) -> Self {
+        let folder = Folder::new(folder, boundary);
+        let epoch = new_epoch();
+        Self { state: Mutex::new(State { folder, launches: BTreeMap::new(), epoch, revision: 0 }) }
+    }
+
+    /// Looks at the folder again. Only a `thorough` look is sure to see all that is there.
+    pub fn refresh(&self, thorough: bool) -> Result<()> {
+        let state = &mut *self.state.lock();
+        let boundary = state.folder.boundary.clone();
+        if let Some(names) = state.folder.list(thorough)? {
+            let before = state.launches.len();
+            state.launches.retain(|name, _| names.binary_search(name).is_ok());
+            if state.launches.len() < before {
+                state.epoch = new_epoch();
+            }
+            for name in names {
+                let path = state.folder.path.join(&name);
+                if !state.launches.contains_key(&name) && path.is_dir() {
+                    state.launches.insert(name, LaunchFiles::new(path, boundary.as_deref()));
+                }
+            }
+        }
+        for (name, files) in &mut state.launches {
+            let summary = |files: &LaunchFiles| {
+                let (known, status) = (files.launch().is_some(), &files.status);
+                (known, files.contents.counts(), status.state, status.damage.len())
+            };
+            let (before, was_final) = (summary(files), files.launch_is_final());
+            files.refresh(thorough)?;
+            // Readers have been told things that no longer hold, so they must start again.
+            if files.stale || (before.0 && was_final != files.launch_is_final()) {
+                state.epoch = new_epoch();
+            }
+            if files.stale {
+                *files = LaunchFiles::new(state.folder.path.join(name), boundary.as_deref());
+                files.refresh(true)?;
+            }
+            state.revision += u64::from(summary(files) != before);
+        }
+        Ok(())
+    }
+
+    pub fn has_news(&self, cursor: &Cursor) -> bool {
+        let state = self.state.lock();
+        (state.epoch, state.revision) != (cursor.epoch, cursor.revision)
+    }
+
+    pub fn update(&self, cursor: &Cursor) -> Update {
+        let state = self.state.lock();
+        let launches = state.launches.iter().filter_map(|(name, files)| {
+            let (launch, known) = (files.launch()?, cursor.launches.get(name));
+            let known = known.filter(|_| cursor.epoch == state.epoch);
+            Some(LaunchUpdate {
+                name: name.clone(),
+                // The folder's name counts, as a user may have renamed it.
+                launch: known.is_none().then(|| Launch { name: name.clone(), ..launch.clone() }),
+                status: files.status.clone(),
+                contents: files.contents.after(known.copied().unwrap_or_default()),
+            })
+        });
+        Update { epoch: state.epoch, revision: state.revision, launches: launches.collect() }
+    }
+
+    /// The run as it is now.
+    pub fn timeline(&self) -> Result<Timeline> {
+        let mut timeline = Timeline::default();
+        self.refresh(true)?;
+        timeline.apply(self.update(timeline.cursor()))?;
+        Ok(timeline)
+    }
+
+    pub(crate) fn with_launch<T>(
+        &self,
+        name: &str,
+        look: impl FnOnce(&LaunchFiles) -> Result<T>,
+    ) -> Result<T> {
+        look(
+            self.state
+                .lock()
+                .launches
+                .get(name)
+                .ok_or_else(|| error!(NotFound, "no launch {name:?}"))?,
+        )
+    }
+
+    /// Fills `out`, which has the size that [`Slice::validate`] returned.
+    pub fn read(&self, slice: &Slice, out: &mut [u8]) -> Result<()> {
+        // The last step's blocks keep their files open for the next.
+        let mut blocks = Vec::new();
+        let outs = out.chunks_mut((slice.bytes_per_step() as usize).max(1));
+        for (&step, out) in slice.steps.iter().zip(outs) {
+            let mut read = || {
+                blocks = self.blocks(slice, step)?;
+                gather(&blocks, &slice.axes, out)
+            };
+            match read() {
+                // The step may have moved from a spool to a segment, or be new to this catalogue.
+                Err(cause) if cause.kind != Kind::Conflict => {
+                    self.refresh(true).and_then(|()| read())
+                }
+                done => done,
+            }
+            .map_err(|cause| cause.about(format_args!("{:?} at step {step}", slice.variable)))?;
+        }
+        Ok(())
+    }
+
+    fn blocks(&self, slice: &Slice, step: u64) -> Result<Vec<Block>> {
+        let blocks =
+            self.with_launch(&slice.launch, |files| files.blocks(step, &slice.variable))?;
+        check_agreement(&blocks)?;
+        let Some(Block { field, .. }) = blocks.first() else {
+            fail!(NotFound, "the step has no such variable");
+        };
+        if (field.variable.dtype, &field.shape) != (slice.dtype, &slice.shape) {
+            fail!(
+                Invalid,
+                "it is {} {:?} there; open the run again",
+                field.variable.dtype,
+                field.shape
+            );
+        }
+        Ok(blocks)
+    }
+}
+
+/// Never 0, which a new reader's cursor has.
+fn new_epoch() -> u64 {
+    crate::unique_number().max(1)
+}
+
+/// What to tell the user when `launch`, in `folder`, completes its first step.
+pub(crate) fn supersession(folder: &Path, launch: &Launch, first: u64) -> Option<String> {
+    let run = folder.parent()?;
+    std::fs::read_dir(run).ok()?.nth(1)?.ok()?;
+    let mut timeline =
+        Catalog::new(run.to_owned(), run.canonicalize().ok().as_deref()).timeline().ok()?;
+    timeline.launches.retain(|earlier| earlier.launch.started < launch.started);
+    let (earlier, last, _) = timeline.steps().last().filter(|step| step.1.number >= first)?;
+    Some(format!(
+        "launch {} supersedes steps {first} to {}; they stay readable with launch={:?}",
+        launch.name, last.number, timeline.launches[earlier].launch.name
+    ))
+}

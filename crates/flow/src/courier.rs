@@ -1,0 +1,185 @@
+//! A backlog with the two threads that empty it: one to the target, one to the spool.
+
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use fluxline_link::{client::Reactor, sender};
+use fluxline_model::{Error, Opening, Result, error, fail, frame::Frame};
+
+use crate::{
+    Options, Target,
+    backlog::{Backlog, State},
+    folder_sink,
+    spool::{Adopted, Spool},
+    spooler::{self, Policy},
+};
+
+/// How long `finish` bears a link that is down, and a hub that answers but takes nothing.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(3);
+const IDLE_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Courier {
+    pub backlog: Arc<Backlog>,
+    pub target: Target,
+    pub spool_folder: Option<PathBuf>,
+    spooler: Option<JoinHandle<()>>,
+    sender: Option<JoinHandle<()>>,
+}
+
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let started = thread::Builder::new().name(format!("fluxline-{name}")).spawn(work);
+    started.map_err(|cause| {
+        error!(Storage, "cannot start a thread ({cause}); raise the limit on processes")
+    })
+}
+
+impl Courier {
+    /// `age` is how long a frame may stay in memory only.
+    pub fn start(
+        target: Target,
+        opening: Opening,
+        options: &Options,
+        age: Duration,
+    ) -> Result<Self> {
+        let spool = options
+            .spool
+            .as_ref()
+            .map(|root| Spool::new(root, &target, &opening, options.spool_limit));
+        let backlog = Backlog::new(options.buffer, spool.is_some());
+        Self::launch(backlog, spool.transpose()?, target, opening, options, age)
+    }
+
+    /// Goes on with a spool that another process left.
+    pub fn resume(
+        target: Target,
+        adopted: Adopted,
+        options: &Options,
+        age: Duration,
+    ) -> Result<Self> {
+        let backlog = Backlog::new(options.buffer, true);
+        backlog.change(|state| {
+            state.damaged = adopted.damaged;
+            adopted
+                .parcels
+                .into_iter()
+                .for_each(|(summary, stretch)| state.queue.push_spooled(summary, stretch));
+        });
+        Self::launch(backlog, Some(adopted.spool), target, adopted.opening, options, age)
+    }
+
+    fn launch(
+        backlog: Backlog,
+        spool: Option<Spool>,
+        target: Target,
+        opening: Opening,
+        options: &Options,
+        age: Duration,
+    ) -> Result<Self> {
+        let spool_folder = spool.as_ref().map(|spool| spool.folder.clone());
+        let same_disk = matches!((&target, &spool_folder), (Target::Folder(a), Some(b)) if disk_of(a) == disk_of(b));
+        let backlog = Arc::new(backlog);
+        let (for_spooler, for_sender) = (backlog.clone(), backlog.clone());
+        let mut courier =
+            Self { backlog, target: target.clone(), spool_folder, spooler: None, sender: None };
+        courier.spooler = Some(spawn("spool", move || {
+            spooler::run(&for_spooler, spool, Policy { age, same_disk })
+        })?);
+        courier.sender = Some(match target {
+            Target::Folder(folder) => {
+                spawn("land", move || folder_sink::run(&for_sender, folder, &opening))?
+            }
+            Target::Hub(address) => {
+                let settings = sender::Settings {
+                    address,
+                    invites: options.invites.clone(),
+                    most_connections: options.connections,
+                    may_compress: options.compression,
+                    rate_limit: options.rate_limit,
+                };
+                let (reactor, opening) = (Reactor::new()?, Frame::open(&opening)?);
+                spawn("link", move || {
+                    reactor.run(async {
+                        tokio::select! {
+                            () = sender::send(settings, opening, for_sender.clone()) => {}
+                            () = for_sender.stop.notified() => {}
+                        }
+                    });
+                })?
+            }
+        });
+        Ok(courier)
+    }
+
+    /// Why it is no use waiting, since `begun`, for the rest to be delivered.
+    pub fn obstacle(&self, state: &State, begun: Instant) -> Option<Error> {
+        let health = &state.health;
+        let idle = health.last_progress.max(begun).elapsed() > IDLE_PATIENCE
+            && matches!(self.target, Target::Hub(_));
+        if health.refusal().is_some()
+            || (self.backlog.has_spool && health.has_failed_for(OUTAGE_PATIENCE))
+        {
+            health.problem.clone()
+        } else {
+            (idle && self.backlog.has_spool)
+                .then(|| error!(Unreachable, "{} has taken nothing for a minute", self.target))
+        }
+    }
+
+    /// Waits while the link makes progress, then spools the rest. Returns why there is a rest, if
+    /// there is. An error means that some frames are on no disk.
+    pub fn finish(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
+        let begun = Instant::now();
+        let why = self.backlog.wait_until(None, |state| match state.queue.is_empty() {
+            true => Some(None),
+            false if timeout.is_some_and(|limit| begun.elapsed() >= limit) => Some(
+                state.health.problem.clone().or(Some(error!(Silence, "the time to close ran out"))),
+            ),
+            false => self.obstacle(state, begun).map(Some),
+        })?;
+        let Some(why) = why else { return Ok(None) };
+        if !self.backlog.has_spool {
+            return Err(why);
+        }
+        let mark = self.backlog.change(|state| {
+            state.last_chance = true;
+            state.queue.mark()
+        });
+        self.backlog.wait_until(None, |state| {
+            (state.queue.is_on_disk_before(mark) || !state.last_chance).then_some(())
+        })?;
+        let state = self.backlog.lock();
+        if let Some(cause) =
+            state.spool_problem.as_ref().filter(|_| !state.queue.is_on_disk_before(mark))
+        {
+            let steps = state.queue.volatile_steps();
+            fail!(
+                Storage,
+                "{steps} steps are only in memory: {why}, and {cause}. Then close again"
+            );
+        }
+        Ok(Some(why).filter(|_| !state.queue.is_empty()))
+    }
+}
+
+impl Drop for Courier {
+    fn drop(&mut self) {
+        self.backlog.halt();
+        // A landing that is behind may be stuck on its file system, and a process must exit.
+        let stuck =
+            matches!(self.target, Target::Folder(_)) && !self.backlog.lock().queue.is_empty();
+        for thread in
+            [self.sender.take().filter(|_| !stuck), self.spooler.take()].into_iter().flatten()
+        {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn disk_of(path: &Path) -> Option<u64> {
+    path.ancestors().find_map(|ancestor| ancestor.metadata().ok()).map(|about| about.dev())
+}

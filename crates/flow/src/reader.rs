@@ -1,0 +1,252 @@
+//! Readers and followers, the same on a folder and on a hub.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use fluxline_link::{
+    Invite,
+    client::Client,
+    protocol::{LONGEST_POLL, ListingRequest, Route},
+};
+use fluxline_model::{
+    Kind, Result, Stamp, fail,
+    host::{check_interrupt, notice},
+    listing::{Cursor, Resumption, Update},
+    selection::Slice,
+    timeline::{Next, Place, Timeline},
+};
+
+use crate::{
+    Target,
+    catalog::Catalog,
+    survey::{RunSummary, survey},
+    verify::{Report, verify_run},
+};
+
+/// Where a run is read from.
+pub struct Source {
+    pub target: Target,
+    way: Way,
+}
+
+enum Way {
+    Folder(Catalog),
+    Hub(Client),
+}
+
+impl Source {
+    /// Without `invites`, the user's are used.
+    pub fn new(target: Target, invites: Vec<Invite>) -> Arc<Self> {
+        let way = match &target {
+            Target::Folder(path) => Way::Folder(Catalog::new(path.clone(), None)),
+            Target::Hub(address) => Way::Hub(Client::new(address.clone(), invites)),
+        };
+        Arc::new(Self { target, way })
+    }
+
+    /// What is new since `cursor`, after waiting up to `wait` for something to be.
+    fn update(&self, cursor: &Cursor, wait: Duration) -> Result<Update> {
+        match &self.way {
+            Way::Hub(client) => {
+                let wait_ms = wait.as_millis() as u64;
+                client.call(Route::Listing, &ListingRequest { cursor: cursor.clone(), wait_ms })
+            }
+            Way::Folder(catalog) => {
+                let begun = Instant::now();
+                loop {
+                    let looked = Instant::now();
+                    catalog.refresh(wait.is_zero())?;
+                    if catalog.has_news(cursor) || begun.elapsed() >= wait {
+                        return Ok(catalog.update(cursor));
+                    }
+                    check_interrupt()?;
+                    // Quick while steps are coming, and gentle on the file system when not.
+                    let pause = (looked.elapsed() * 5).max(begun.elapsed() / 10);
+                    std::thread::sleep(
+                        pause.clamp(Duration::from_millis(1), Duration::from_millis(100)),
+                    );
+                }
+            }
+        }
+    }
+
+    pub fn read(&self, slice: Slice, mut out: &mut [u8]) -> Result<()> {
+        if slice.validate()? != out.len() as u64 {
+            fail!(Invalid, "the slice has {} bytes, not {}", slice.bytes(), out.len());
+        }
+        // A hub streams a part of any size. Locally, parts let the user interrupt.
+        let most = if matches!(self.way, Way::Hub(_)) { u64::MAX } else { 256 << 20 };
+        for (index, part) in slice.parts(most).enumerate() {
+            if index > 0 {
+                check_interrupt()?;
+            }
+            let out = out.split_off_mut(..part.bytes() as usize).unwrap_or_default();
+            match &self.way {
+                Way::Folder(catalog) => catalog.read(&part, out)?,
+                Way::Hub(client) => client.call_into(Route::Slice, &part, out)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The runs at and below the target.
+    pub fn runs(&self) -> Result<Vec<RunSummary>> {
+        match (&self.way, &self.target) {
+            (Way::Hub(client), _) => client.call(Route::Runs, &()),
+            (_, Target::Folder(path)) => survey(path, None),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Checks every stored byte, where it is stored.
+    pub fn verify(&self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<Report> {
+        match &self.way {
+            Way::Folder(catalog) => verify_run(catalog, progress),
+            Way::Hub(client) => client.call(Route::Verify, &()),
+        }
+        .map_err(|cause| {
+            if cause.kind == Kind::NotFound { cause.about(&self.target) } else { cause }
+        })
+    }
+
+    /// Where the run's newest launch stands, if it is an unfinished one of this work.
+    pub fn resumption(&self, work: &str) -> Result<Option<Resumption>> {
+        match &self.way {
+            Way::Folder(catalog) => Ok(catalog.timeline()?.resumption(work)),
+            Way::Hub(client) => client.call(Route::Resumption, &work),
+        }
+    }
+}
+
+/// A snapshot of a run.
+pub struct Reader {
+    pub source: Arc<Source>,
+    pub timeline: Timeline,
+    /// Whether to read on although steps are missing.
+    salvage: bool,
+}
+
+impl Reader {
+    pub fn open(source: Arc<Source>, launch: Option<String>, salvage: bool) -> Result<Self> {
+        let mut reader = Self { source, timeline: Timeline::of_launch(launch), salvage };
+        reader.refresh()?;
+        Ok(reader)
+    }
+
+    pub fn refresh(&mut self) -> Result<()> {
+        let (target, timeline) = (&self.source.target, &mut self.timeline);
+        timeline.apply(self.source.update(timeline.cursor(), Duration::ZERO)?)?;
+        if timeline.launches.is_empty() {
+            fail!(
+                NotFound,
+                "there is no run at {target}; `fluxline ls` lists the runs in a folder or hub"
+            );
+        }
+        check_launch(timeline, target)?;
+        match timeline.faults().into_iter().next().filter(|_| !self.salvage) {
+            Some(fault) => Err(fault.about(target)),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_launch(timeline: &Timeline, target: &Target) -> Result<()> {
+    if let (Some(name), None) = (&timeline.only, timeline.newest()) {
+        let known: Vec<_> =
+            timeline.launches.iter().rev().take(10).map(|view| &view.launch.name).collect();
+        fail!(NotFound, "{target} has no launch {name:?}; its latest are {known:?}");
+    }
+    Ok(())
+}
+
+/// Yields a run's steps in order: those stored, then the live ones.
+pub struct Follower {
+    pub source: Arc<Source>,
+    pub timeline: Timeline,
+    place: Place,
+    timeout: Option<Duration>,
+    /// The last reason for waiting that the user was told.
+    told: Option<Kind>,
+}
+
+impl Follower {
+    pub fn new(
+        source: Arc<Source>,
+        launch: Option<String>,
+        start: u64,
+        timeout: Option<Duration>,
+    ) -> Self {
+        Self {
+            source,
+            timeline: Timeline::of_launch(launch),
+            place: Place::new(start),
+            timeout,
+            told: None,
+        }
+    }
+
+    /// The next step and its launch, or `None` at the end of a closed run.
+    pub fn next_step(&mut self) -> Result<Option<(usize, Stamp)>> {
+        let (begun, mut asked, mut outage) = (Instant::now(), false, None);
+        loop {
+            let target = &self.source.target;
+            match self.place.advance(&self.timeline).map_err(|cause| cause.about(target))? {
+                Next::Step { launch, stamp } => return Ok(Some((launch, stamp))),
+                Next::End => return Ok(None),
+                Next::Wait => {}
+            }
+            let left =
+                self.timeout.map_or(LONGEST_POLL, |limit| limit.saturating_sub(begun.elapsed()));
+            if left.is_zero() && asked {
+                check_launch(&self.timeline, target)?;
+                let why =
+                    outage.map_or("raise the timeout if its source is slow".to_owned(), |why| why);
+                fail!(Silence, "no new step from {target} for {:.1?}: {why}", begun.elapsed());
+            }
+            let waiting_for = match (&outage, self.timeline.newest()) {
+                _ if begun.elapsed() < LONGEST_POLL => None,
+                (Some(why), _) => Some((Kind::Unreachable, format!("{why}; still trying"))),
+                (None, None) => Some((Kind::NotFound, format!("waiting for {target} to begin"))),
+                _ => None,
+            };
+            if let Some((kind, text)) = waiting_for.filter(|(kind, _)| self.told != Some(*kind)) {
+                self.told = Some(kind);
+                notice(text);
+            }
+            (asked, outage) = (true, None);
+            match self.source.update(self.timeline.cursor(), left.min(LONGEST_POLL)) {
+                Err(cause) if cause.kind == Kind::Unreachable => {
+                    outage = Some(cause.message);
+                    check_interrupt()?;
+                    std::thread::sleep(left.min(Duration::from_millis(200)));
+                }
+                update => self.timeline.apply(update?)?,
+            }
+        }
+    }
+}
+
+/// Repeats `attempt` while the hub is away, for at most `patience`.
+pub fn persistently<T>(
+    patience: Option<Duration>,
+    mut attempt: impl FnMut() -> Result<T>,
+) -> Result<T> {
+    let (begun, mut told) = (Instant::now(), false);
+    loop {
+        match attempt() {
+            Err(cause)
+                if cause.kind == Kind::Unreachable
+                    && patience.is_none_or(|p| begun.elapsed() < p) =>
+            {
+                if !std::mem::replace(&mut told, true) {
+                    notice(format_args!("{cause}; still trying"));
+                }
+                check_interrupt()?;
+                std::thread::sleep(Duration::from_millis(200));
+            }
+            done => return done,
+        }
+    }
+}

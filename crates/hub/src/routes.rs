@@ -1,0 +1,182 @@
+//! Answering one request: who asks, whether they may, and which part does the work.
+
+use std::{
+    collections::HashSet,
+    net::SocketAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use fluxline_flow::{survey::survey, verify::verify_run};
+use fluxline_link::protocol::{
+    Body, ERROR_TRAILER, HEARTBEAT, HUB_PATIENCE, MAX_REQUEST_BYTES, Route, json_line, status_of,
+    whole_body,
+};
+use fluxline_model::{Error, Result, error, fail, names::RunPath, record};
+use fluxline_store::disk::disk_space;
+use http_body_util::{BodyExt, Limited};
+use hyper::{Request, Response, body::Incoming, header};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use crate::{
+    intake,
+    runs::{blocking, patiently},
+    server::{Caller, Duty, MEMORY_BYTES, Shared},
+};
+
+/// One connection's client.
+pub struct Visitor {
+    pub peer: SocketAddr,
+    /// Whether the hub has too many connections to serve this one.
+    pub turned_away: bool,
+    /// What has been logged, so that a loop of reads takes one line.
+    pub logged: Mutex<HashSet<String>>,
+}
+
+pub async fn answer(
+    shared: Arc<Shared>,
+    visitor: &Visitor,
+    request: Request<Incoming>,
+) -> Response<Body> {
+    shared.status.requests.fetch_add(1, Relaxed);
+    let (head, body) = request.into_parts();
+    let mut body = Some(body);
+    let (path, metrics) = (head.uri.path(), head.uri.path() == "/metrics");
+    let done = async {
+        if path == "/health" {
+            return Ok((whole_body("ok\n"), "text/plain"));
+        } else if visitor.turned_away {
+            fail!(
+                Unreachable,
+                "the hub has its limit of {} connections; try later",
+                shared.most_connections
+            );
+        }
+        let (route, run) =
+            if metrics { (Route::Status, RunPath::default()) } else { Route::parse(path)? };
+        let bearer = head
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = bearer
+            .filter(|b| b.0.eq_ignore_ascii_case("bearer"))
+            .map_or("", |b| b.1.trim())
+            .to_owned();
+        let mut caller = Caller { peer: visitor.peer, token, holder: String::new(), route, run };
+        caller.holder = shared.authorize(&caller)?;
+        if route != Route::Frames && visitor.logged.lock().insert(caller.to_string()) {
+            shared.log.say(&caller);
+        }
+        let Some(body) = body.take().filter(|_| !metrics) else {
+            let held = (MEMORY_BYTES - shared.memory.available_permits()) as u64;
+            let text = shared.status.metrics(
+                held,
+                disk_space(&shared.root.path)?.0,
+                &shared.duty.forwarding(),
+            );
+            return Ok((whole_body(text), "text/plain; version=0.0.4"));
+        };
+        let kind = if matches!(route, Route::Frames | Route::Status) {
+            "application/json"
+        } else {
+            "application/octet-stream"
+        };
+        Ok((dispatch(shared.clone(), caller, body).await?, kind))
+    };
+    let reply = Response::builder();
+    match done.await {
+        Ok((body, kind)) => reply
+            .header(header::CONTENT_TYPE, kind)
+            .header(header::TRAILER, ERROR_TRAILER)
+            .body(body),
+        Err(cause) => {
+            shared.status.refusals.fetch_add(1, Relaxed);
+            let path: String = path.chars().take(300).collect();
+            shared.log.say(format_args!("{} refused {path}: {cause}", visitor.peer.ip()));
+            // Closing on unread bytes could lose the client this answer.
+            if let Some(mut body) = body {
+                let _ = timeout(HEARTBEAT, body.frame()).await;
+            }
+            let line = json_line(&Error { message: shared.root.hide(&cause.message), ..cause });
+            let reply = reply.status(status_of(&cause)).header(header::CONNECTION, "close");
+            reply.header(header::CONTENT_TYPE, "application/json").body(whole_body(line))
+        }
+    }
+    .unwrap_or_else(|_| Response::new(whole_body("")))
+}
+
+async fn read_request<T: DeserializeOwned>(body: Incoming) -> Result<T> {
+    let whole = timeout(HUB_PATIENCE * 3, Limited::new(body, MAX_REQUEST_BYTES).collect()).await;
+    let whole = whole.ok().and_then(|read| read.ok());
+    let too_much = || {
+        error!(
+            Invalid,
+            "a request is limited to {MAX_REQUEST_BYTES} bytes and 30 s; ask for less at once"
+        )
+    };
+    record::decode(&whole.ok_or_else(too_much)?.to_bytes(), "request")
+}
+
+async fn dispatch(shared: Arc<Shared>, caller: Caller, body: Incoming) -> Result<Body> {
+    let (root, run) = (shared.root.clone(), caller.run.clone());
+    let runs = match (caller.route, &shared.duty) {
+        (Route::Frames, _) => return intake::receive(shared, caller, body).await,
+        (Route::Status, duty) => {
+            let (writers, mut forwarding) = (shared.status.writers(&run), duty.forwarding());
+            // Other runs' names are not this caller's business.
+            forwarding.retain(|(target, _)| {
+                run.as_str().is_empty() || target.ends_with(&run.to_string())
+            });
+            return Ok(whole_body(json_line(
+                &serde_json::json!({ "writers": writers, "forwarding": forwarding }),
+            )));
+        }
+        (Route::Resumption, Duty::Relay(relay)) => {
+            let (relay, work): (_, String) = (relay.clone(), read_request(body).await?);
+            return patiently(&root, blocking(move || relay.resumption(&run, &work))).await;
+        }
+        (_, Duty::Relay(_)) => {
+            fail!(Invalid, "this is a relay, which keeps no runs; read from the hub behind it")
+        }
+        (_, Duty::Hub { runs, .. }) => runs.clone(),
+    };
+    let folder = root.resolve(&run, None)?;
+    match caller.route {
+        Route::Slice => runs.slice(folder, read_request(body).await?),
+        Route::Listing => {
+            let request = read_request(body).await?;
+            patiently(&root, async move { runs.listing(folder, request).await }).await
+        }
+        Route::Resumption => {
+            let work: String = read_request(body).await?;
+            patiently(
+                &root,
+                blocking(move || Ok(runs.get(folder).catalog.timeline()?.resumption(&work))),
+            )
+            .await
+        }
+        Route::Runs => {
+            read_request::<()>(body).await?;
+            let list = move || {
+                let mut runs = survey(&folder, Some(&root.path))?;
+                runs.iter_mut()
+                    .flat_map(|run| &mut run.problem)
+                    .for_each(|text| *text = root.hide(text));
+                Ok(runs)
+            };
+            patiently(&shared.root, blocking(list)).await
+        }
+        _ => {
+            read_request::<()>(body).await?;
+            let check = move || {
+                // A cached catalogue would vouch for files as they once were.
+                let catalog = fluxline_flow::catalog::Catalog::new(folder, Some(&root.path));
+                let mut report = verify_run(&catalog, &mut |_, _| Ok(()))?;
+                report.problems.iter_mut().for_each(|text| *text = root.hide(text));
+                Ok(report)
+            };
+            patiently(&shared.root, blocking(check)).await
+        }
+    }
+}

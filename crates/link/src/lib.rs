@@ -1,0 +1,16 @@
+//! TLS, credentials and both ends of the protocol.
+
+mod address;
+pub mod client;
+pub mod connection;
+mod invite;
+pub mod protocol;
+pub mod receiver;
+pub mod secret;
+pub mod sender;
+pub mod tls;
+pub mod tokens;
+pub mod tuner;
+
+pub use address::{Address, DEFAULT_PORT};
+pub use invite::Invite;

@@ -1,0 +1,164 @@
+//! TLS 1.3 for both ends: a hub's certificate, and a client's check of it against its invites.
+
+use std::{path::Path, sync::Arc};
+
+use fluxline_model::{OnPath, Result, error};
+use parking_lot::Mutex;
+use tokio_rustls::rustls::{
+    self, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+};
+
+use crate::secret::{sha256, write_private};
+
+fn provider() -> Arc<CryptoProvider> {
+    use aws_lc_rs::cipher_suite::*;
+    // AES-128 comes first as the fastest.
+    let cipher_suites =
+        vec![TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256];
+    Arc::new(CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() })
+}
+
+/// What a hub proves itself with.
+pub struct Identity {
+    pub config: Arc<ServerConfig>,
+    pub fingerprint: String,
+}
+
+impl Identity {
+    /// The hub's own certificate, made on first use and kept in `state`.
+    pub fn own(state: &Path) -> Result<Self> {
+        let path = state.join("identity.pem");
+        if !path.exists() {
+            let made = rcgen::generate_simple_self_signed(["fluxline".to_owned()])
+                .map_err(|cause| error!(Storage, "cannot make a certificate: {cause}"))?;
+            write_private(&path, &(made.cert.pem() + &made.signing_key.serialize_pem()))?;
+        }
+        Self::load(&path, &path)
+    }
+
+    /// From PEM files: the chain, leaf first, and its key.
+    pub fn load(chain: &Path, key: &Path) -> Result<Self> {
+        let unusable = |path: &Path, what: &str| {
+            error!(Invalid, "{} holds no {what}; give an unencrypted PEM file", path.display())
+        };
+        let certificates = CertificateDer::pem_slice_iter(&std::fs::read(chain).on("read", chain)?)
+            .collect::<std::result::Result<Vec<_>, _>>()
+            .unwrap_or_default();
+        let fingerprint =
+            sha256(certificates.first().ok_or_else(|| unusable(chain, "certificate"))?);
+        let private = PrivateKeyDer::from_pem_slice(&std::fs::read(key).on("read", key)?)
+            .map_err(|_| unusable(key, "private key"))?;
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .and_then(|builder| {
+                builder.with_no_client_auth().with_single_cert(certificates, private)
+            })
+            .map_err(|cause| unusable(key, &format!("key for {} ({cause})", chain.display())))?;
+        config.send_tls13_tickets = 0;
+        Ok(Self { config: Arc::new(config), fingerprint })
+    }
+}
+
+/// How a hub was recognised, or why not.
+#[derive(Clone, Debug)]
+pub(crate) enum Verdict {
+    Pinned(String),
+    SystemTrusts,
+    Refused(String),
+}
+
+/// Checks one connection's certificate, and keeps the verdict.
+#[derive(Debug)]
+pub(crate) struct Trust {
+    fingerprints: Vec<String>,
+    /// Whether an invite names this host, leaving the check to the system's authorities.
+    by_system: bool,
+    provider: Arc<CryptoProvider>,
+    pub verdict: Mutex<Option<Verdict>>,
+}
+
+impl Trust {
+    pub fn new(fingerprints: Vec<String>, by_system: bool) -> Arc<Self> {
+        Arc::new(Self { fingerprints, by_system, provider: provider(), verdict: Mutex::default() })
+    }
+
+    pub fn config(self: &Arc<Self>) -> Result<Arc<ClientConfig>> {
+        let builder = ClientConfig::builder_with_provider(self.provider.clone())
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(|cause| error!(Invalid, "TLS: {cause}"))?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(self.clone());
+        Ok(Arc::new(builder.with_no_client_auth()))
+    }
+}
+
+type Checked<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Checked<ServerCertVerified> {
+        let fingerprint = sha256(leaf);
+        let verdict = if self.fingerprints.contains(&fingerprint) {
+            Verdict::Pinned(fingerprint)
+        } else if self.by_system {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            let built =
+                WebPkiServerVerifier::builder_with_provider(roots.into(), self.provider.clone());
+            let checked = built.build().map_err(|cause| cause.to_string()).and_then(|system| {
+                system.verify_server_cert(leaf, chain, name, ocsp, now).map_err(|c| c.to_string())
+            });
+            checked.map_or_else(
+                |cause| Verdict::Refused(format!("{cause}; SSL_CERT_FILE can name its authority")),
+                |_| Verdict::SystemTrusts,
+            )
+        } else {
+            Verdict::Refused(format!(
+                "its fingerprint, {fingerprint}, is in none of your invites; get this hub's invite \
+                 and run `fluxline login FILE`, or set FLUXLINE_INVITE"
+            ))
+        };
+        match self.verdict.lock().insert(verdict) {
+            Verdict::Refused(_) => Err(rustls::CertificateError::UnknownIssuer.into()),
+            _ => Ok(ServerCertVerified::assertion()),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Checked<HandshakeSignatureValid> {
+        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Checked<HandshakeSignatureValid> {
+        verify_tls13_signature(
+            message,
+            leaf,
+            signed,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.provider.signature_verification_algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,19 @@
+//! Fluxline's vocabulary, selections and frame encoding. Nothing here opens a file or a socket.
+
+pub mod buffer;
+pub mod codec;
+mod error;
+pub mod frame;
+pub mod host;
+pub mod launch;
+pub mod listing;
+pub mod names;
+pub mod record;
+pub mod selection;
+pub mod strided;
+pub mod timeline;
+pub mod variable;
+
+pub use error::{Error, Kind, OnPath, Result};
+pub use launch::{Closing, Launch, Manifest, Opening, Outcome, Placement, Put, Stamp};
+pub use variable::{Attrs, Class, Dtype, Field, Value, Variable};

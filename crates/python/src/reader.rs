@@ -1,0 +1,289 @@
+//! Bindings of readers and followers.
+
+use std::{path::PathBuf, sync::Arc};
+
+use fluxline_flow::{Target, export::export, reader};
+use fluxline_model::{
+    Attrs, error,
+    selection::{Axis, Slice},
+    timeline::{Located, Timeline},
+};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
+use pyo3::prelude::*;
+
+use crate::{
+    calls::{Turns, duration, invites, json, raise, released, reporter},
+    values::{RawAttrs, raw_attrs, type_code},
+};
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Field>()?;
+    module.add_class::<Launch>()?;
+    module.add_class::<Source>()?;
+    module.add_class::<Reader>()?;
+    module.add_class::<Follower>()
+}
+
+/// A variable as one step holds it.
+#[pyclass(frozen, module = "fluxline._core")]
+struct Field(fluxline_model::Field);
+
+#[pymethods]
+impl Field {
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    #[getter]
+    fn code(&self) -> PyResult<(String, bool)> {
+        type_code(self.0.variable.dtype).map_err(raise)
+    }
+
+    #[getter]
+    fn shape(&self) -> Vec<u64> {
+        self.0.shape.clone()
+    }
+
+    #[getter]
+    fn dims(&self) -> Vec<String> {
+        self.0.variable.dims.clone()
+    }
+
+    #[getter]
+    fn units(&self) -> Option<&str> {
+        self.0.variable.units.as_deref()
+    }
+
+    #[getter]
+    fn coords(&self) -> Vec<String> {
+        self.0.variable.coords.clone()
+    }
+
+    #[getter]
+    fn is_static(&self) -> bool {
+        self.0.variable.is_static
+    }
+
+    fn attrs<'py>(&self, py: Python<'py>) -> PyResult<RawAttrs<'py>> {
+        raw_attrs(py, &self.0.variable.attrs)
+    }
+}
+
+#[pyclass(frozen, module = "fluxline._core")]
+struct Launch {
+    #[pyo3(get)]
+    name: String,
+    /// JSON: started, ranks, steps and status.
+    #[pyo3(get)]
+    facts: String,
+    attrs: Attrs,
+}
+
+#[pymethods]
+impl Launch {
+    fn attrs<'py>(&self, py: Python<'py>) -> PyResult<RawAttrs<'py>> {
+        raw_attrs(py, &self.attrs)
+    }
+}
+
+fn launch(timeline: &Timeline, index: usize) -> Launch {
+    let view = &timeline.launches[index];
+    let listed = || view.steps.values().filter(|step| !step.0.hidden).map(|step| step.0.number);
+    let facts = serde_json::json!({
+        "started": view.launch.started,
+        "ranks": view.launch.ranks,
+        "first_step": listed().next(),
+        "last_step": listed().next_back(),
+        "state": view.status.state,
+        "heard": view.status.heard,
+    });
+    Launch { name: view.launch.name.clone(), facts: json(&facts), attrs: view.launch.attrs.clone() }
+}
+
+/// A field, with the launch and step to read it from.
+type Placed = (Field, String, u64);
+
+fn placed(timeline: &Timeline, fields: impl IntoIterator<Item = Located>) -> Vec<Placed> {
+    let place =
+        |at: Located| (Field(at.field), timeline.launches[at.launch].launch.name.clone(), at.step);
+    fields.into_iter().map(place).collect()
+}
+
+#[derive(FromPyObject)]
+enum Pick<'py> {
+    Range(u64, u64, u64),
+    List(PyReadonlyArray1<'py, u64>),
+}
+
+#[pyclass(frozen, module = "fluxline._core")]
+struct Source(Arc<reader::Source>);
+
+#[pymethods]
+impl Source {
+    #[new]
+    fn new(target: &str, invite: Option<PathBuf>) -> PyResult<Self> {
+        Ok(Self(reader::Source::new(
+            Target::parse(target).map_err(raise)?,
+            invites(invite).map_err(raise)?,
+        )))
+    }
+
+    #[getter]
+    fn target(&self) -> String {
+        self.0.target.to_string()
+    }
+
+    fn read(
+        &self,
+        py: Python<'_>,
+        what: (String, Bound<'_, Field>),
+        steps: PyReadonlyArray1<'_, u64>,
+        picks: Vec<Pick<'_>>,
+        mut out: PyReadwriteArray1<'_, u8>,
+    ) -> PyResult<()> {
+        let axis = |pick: &Pick<'_>| match *pick {
+            Pick::Range(start, count, step) => Axis::Range { start, count, step },
+            Pick::List(ref indices) => Axis::List(indices.as_array().to_vec()),
+        };
+        let (launch, field) = (what.0, &what.1.get().0);
+        let slice = Slice {
+            launch,
+            variable: field.name().to_owned(),
+            dtype: field.variable.dtype,
+            shape: field.shape.clone(),
+            steps: steps.as_array().to_vec(),
+            axes: picks.iter().map(axis).collect(),
+        };
+        let out = out.as_slice_mut()?;
+        released(py, || self.0.read(slice, out))
+    }
+
+    fn runs(&self, py: Python<'_>) -> PyResult<String> {
+        released(py, || Ok(json(&self.0.runs()?)))
+    }
+
+    fn verify(&self, py: Python<'_>, progress: Py<PyAny>) -> PyResult<String> {
+        released(py, || Ok(json(&self.0.verify(&mut reporter(&progress))?)))
+    }
+}
+
+#[pyclass(frozen, module = "fluxline._core")]
+struct Reader(Turns<reader::Reader>);
+
+type Column<'py, T> = Bound<'py, PyArray1<T>>;
+/// For each step: its number, time, launch, and index among all launches' layouts.
+type StepColumns<'py> = (Column<'py, i64>, Column<'py, f64>, Column<'py, i64>, Column<'py, i64>);
+
+#[pymethods]
+impl Reader {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        source: &Source,
+        launch: Option<String>,
+        salvage: bool,
+    ) -> PyResult<Self> {
+        released(py, || reader::Reader::open(source.0.clone(), launch, salvage))
+            .map(Turns::new)
+            .map(Self)
+    }
+
+    fn refresh(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.with(py, false, |reader| reader.refresh())
+    }
+
+    fn steps<'py>(&self, py: Python<'py>) -> PyResult<StepColumns<'py>> {
+        let (numbers, times, launches, layouts) =
+            self.0.with(py, false, |reader| {
+                let mut firsts = vec![0];
+                reader.timeline.launches.iter().for_each(|view| {
+                    firsts.push(firsts[firsts.len() - 1] + view.layouts.len() as i64)
+                });
+                let steps = reader.timeline.steps();
+                Ok(steps
+                    .map(|(at, stamp, layout)| {
+                        (stamp.number as i64, stamp.time, at as i64, firsts[at] + i64::from(layout))
+                    })
+                    .collect())
+            })?;
+        let integers = |column| PyArray1::from_vec(py, column);
+        Ok((
+            integers(numbers),
+            PyArray1::from_vec(py, times),
+            integers(launches),
+            integers(layouts),
+        ))
+    }
+
+    fn layouts(&self, py: Python<'_>) -> PyResult<Vec<Vec<Field>>> {
+        self.0.with(py, true, |reader| {
+            let layouts = reader.timeline.launches.iter().flat_map(|view| &view.layouts);
+            Ok(layouts.map(|fields| fields.iter().cloned().map(Field).collect()).collect())
+        })
+    }
+
+    /// All launches, which of them speaks for the run, and the run's state.
+    fn launches(&self, py: Python<'_>) -> PyResult<(Vec<Launch>, usize, String)> {
+        self.0.with(py, true, |reader| {
+            let timeline = &reader.timeline;
+            let all = (0..timeline.launches.len()).map(|index| launch(timeline, index)).collect();
+            Ok((
+                all,
+                timeline.newest().unwrap_or(0),
+                format!("{:?}", timeline.state()).to_lowercase(),
+            ))
+        })
+    }
+
+    fn statics(&self, py: Python<'_>) -> PyResult<Vec<Placed>> {
+        self.0.with(py, true, |reader| {
+            Ok(placed(&reader.timeline, reader.timeline.final_statics().into_values()))
+        })
+    }
+
+    fn fields(&self, py: Python<'_>, launch: &str, step: u64) -> PyResult<Vec<Placed>> {
+        self.0.with(py, true, |reader| {
+            let index = reader.timeline.launches.iter().position(|view| view.launch.name == launch);
+            let index = index
+                .ok_or_else(|| error!(NotFound, "launch {launch} is gone; open the run again"))?;
+            Ok(placed(&reader.timeline, reader.timeline.fields(index, step)))
+        })
+    }
+
+    fn export(&self, py: Python<'_>, path: PathBuf, progress: Py<PyAny>) -> PyResult<usize> {
+        self.0.with(py, false, |reader| export(reader, &path, &mut reporter(&progress)))
+    }
+}
+
+#[pyclass(frozen, module = "fluxline._core")]
+struct Follower(Turns<reader::Follower>);
+
+#[pymethods]
+impl Follower {
+    #[new]
+    fn new(
+        source: &Source,
+        launch: Option<String>,
+        start: u64,
+        timeout: Option<f64>,
+    ) -> PyResult<Self> {
+        let timeout = duration(timeout).map_err(raise)?;
+        Ok(Self(Turns::new(reader::Follower::new(source.0.clone(), launch, start, timeout))))
+    }
+
+    /// The step's number, time, launch and fields, or `None` at the end.
+    fn next_step(&self, py: Python<'_>) -> PyResult<Option<(u64, f64, Launch, Vec<Placed>)>> {
+        self.0.with(py, false, |follower| {
+            let (next, timeline) = (follower.next_step()?, &follower.timeline);
+            Ok(next.map(|(index, stamp)| {
+                (
+                    stamp.number,
+                    stamp.time,
+                    launch(timeline, index),
+                    placed(timeline, timeline.fields(index, stamp.number)),
+                )
+            }))
+        })
+    }
+}

@@ -1,0 +1,329 @@
+//! The few HDF5 calls that segments need, behind a safe interface.
+
+use std::{
+    ffi::{CStr, CString, c_int, c_void},
+    marker::PhantomData,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    ptr,
+};
+
+use fluxline_model::{Class, Dtype, Error, Result, Value, error};
+use hdf5_metno_sys::{
+    LOCK, h5::*, h5a::*, h5d::*, h5e::*, h5f::*, h5g::*, h5i::*, h5p::*, h5r::*, h5s::*, h5t::*,
+};
+
+/// Proof that this thread holds HDF5's one lock. Every handle borrows it.
+pub struct Library {
+    _lock: Box<dyn Guard>,
+}
+
+trait Guard {}
+impl<T> Guard for T {}
+
+/// Calls HDF5, and turns its negative results into errors.
+macro_rules! call {
+    ($call:expr) => {{
+        // SAFETY: the lock is held, as a `Library` or `Handle` is in scope. Identifiers are live,
+        // and each caller passes pointers to data of the size that the other arguments state.
+        let result = unsafe { $call };
+        if result < 0 { Err(last_error()) } else { Ok(result) }
+    }};
+}
+
+/// The innermost message on HDF5's error stack, which is the one that names the cause.
+fn last_error() -> Error {
+    unsafe extern "C" fn keep(depth: u32, entry: *const H5E_error2_t, text: *mut c_void) -> herr_t {
+        // SAFETY: HDF5 passes a valid entry, and `text` is the string from below.
+        unsafe {
+            if depth == 0 && !(*entry).desc.is_null() {
+                *text.cast::<String>() = CStr::from_ptr((*entry).desc).to_string_lossy().into();
+            }
+        }
+        0
+    }
+    let mut text = String::new();
+    // SAFETY: the lock is held by the call that failed, and `text` outlives the walk.
+    unsafe { H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, Some(keep), (&raw mut text).cast()) };
+    error!(Storage, "HDF5: {text}")
+}
+
+/// Text ends at its first zero byte, as it does for HDF5.
+fn c_text(bytes: impl AsRef<[u8]>) -> CString {
+    let text = bytes.as_ref().split(|&byte| byte == 0).next().unwrap_or_default();
+    CString::new(text).unwrap_or_default()
+}
+
+/// How a dataset's bytes are placed.
+pub enum Storage {
+    /// No bytes at all: a dimension without a coordinate.
+    Never,
+    Contiguous,
+    /// One chunk for each index of the first axis, so that each can be aligned.
+    ByFirstAxis,
+}
+
+pub struct Handle<'a> {
+    id: hid_t,
+    library: PhantomData<&'a Library>,
+}
+
+impl Drop for Handle<'_> {
+    fn drop(&mut self) {
+        let _ = call!(H5Idec_ref(self.id));
+    }
+}
+
+fn handle<'a>(id: Result<hid_t>) -> Result<Handle<'a>> {
+    Ok(Handle { id: id?, library: PhantomData })
+}
+
+fn space<'a>(shape: &[u64]) -> Result<Handle<'a>> {
+    handle(call!(H5Screate_simple(shape.len() as c_int, shape.as_ptr(), ptr::null())))
+}
+
+fn copy_type<'a>(id: hid_t, size: usize) -> Result<Handle<'a>> {
+    let copy = handle(call!(H5Tcopy(id)))?;
+    call!(H5Tset_size(copy.id, size))?;
+    Ok(copy)
+}
+
+fn text_type<'a>(size: usize) -> Result<Handle<'a>> {
+    let text = copy_type(*H5T_C_S1, size)?;
+    call!(H5Tset_cset(text.id, H5T_CSET_UTF8))?;
+    Ok(text)
+}
+
+fn compound<'a>(size: usize, members: &[(&CStr, usize, hid_t)]) -> Result<Handle<'a>> {
+    let compound = handle(call!(H5Tcreate(H5T_COMPOUND, size)))?;
+    for (name, offset, member) in members {
+        call!(H5Tinsert(compound.id, name.as_ptr(), *offset, *member))?;
+    }
+    Ok(compound)
+}
+
+fn float_type<'a>(size: usize, exponent: usize, mantissa: usize) -> Result<Handle<'a>> {
+    let float = copy_type(*H5T_IEEE_F64LE, 16)?;
+    let sign = exponent + mantissa;
+    call!(H5Tset_precision(float.id, 128))?;
+    call!(H5Tset_fields(float.id, sign, mantissa, exponent, 0, mantissa))?;
+    call!(H5Tset_precision(float.id, sign + 1))?;
+    call!(H5Tset_size(float.id, size))?;
+    call!(H5Tset_ebias(float.id, (1 << (exponent - 1)) - 1))?;
+    Ok(float)
+}
+
+/// Booleans and complex numbers follow h5py's conventions, as HDF5 1.10 has neither.
+fn datatype<'a>(dtype: Dtype) -> Result<Handle<'a>> {
+    let size = dtype.size as usize;
+    let sized = |ids: [hid_t; 4]| copy_type(ids[size.ilog2() as usize], size);
+    match dtype.class {
+        Class::Int => sized([*H5T_STD_I8LE, *H5T_STD_I16LE, *H5T_STD_I32LE, *H5T_STD_I64LE]),
+        Class::Uint => sized([*H5T_STD_U8LE, *H5T_STD_U16LE, *H5T_STD_U32LE, *H5T_STD_U64LE]),
+        Class::Float => match size {
+            2 => float_type(2, 5, 10),
+            4 => copy_type(*H5T_IEEE_F32LE, 4),
+            8 => copy_type(*H5T_IEEE_F64LE, 8),
+            _ => float_type(16, 15, 112),
+        },
+        Class::Extended => {
+            let float = float_type(16, 15, 64)?;
+            call!(H5Tset_norm(float.id, H5T_NORM_NONE))?;
+            Ok(float)
+        }
+        Class::Complex | Class::ExtendedComplex => {
+            let class = if dtype.class == Class::Complex { Class::Float } else { Class::Extended };
+            let part = datatype(Dtype { class, size: dtype.size / 2 })?;
+            compound(size, &[(c"r", 0, part.id), (c"i", size / 2, part.id)])
+        }
+        Class::Bool => {
+            let truth = handle(call!(H5Tenum_create(*H5T_STD_I8LE)))?;
+            for (name, value) in [(c"FALSE", 0_i8), (c"TRUE", 1)] {
+                call!(H5Tenum_insert(truth.id, name.as_ptr(), (&raw const value).cast()))?;
+            }
+            Ok(truth)
+        }
+        Class::Text | Class::Bytes => {
+            let text = if dtype.class == Class::Text {
+                text_type(size)?
+            } else {
+                copy_type(*H5T_C_S1, size)?
+            };
+            call!(H5Tset_strpad(text.id, H5T_STR_NULLPAD))?;
+            Ok(text)
+        }
+    }
+}
+
+impl Library {
+    pub fn lock() -> Result<Self> {
+        let library = Self { _lock: Box::new(LOCK.lock()) };
+        // Background threads may still be at work while the process exits.
+        let _ = call!(H5dont_atexit());
+        call!(H5open())?;
+        call!(H5Eset_auto2(H5E_DEFAULT, None, ptr::null_mut()))?;
+        Ok(library)
+    }
+
+    fn access(&self) -> Result<Handle<'_>> {
+        let access = handle(call!(H5Pcreate(*H5P_CLS_FILE_ACCESS)))?;
+        // Immutable files need no locks, and some cluster file systems have none.
+        call!(H5Pset_file_locking(access.id, 0, 1))?;
+        Ok(access)
+    }
+
+    /// Datasets and chunks of `large` bytes or more begin at multiples of `alignment`.
+    pub fn create(&self, path: &Path, large: usize, alignment: usize) -> Result<Handle<'_>> {
+        let access = self.access()?;
+        // The 1.8 format checksums its metadata, takes large attributes and opens everywhere.
+        call!(H5Pset_libver_bounds(access.id, H5F_LIBVER_V18, H5F_LIBVER_V18))?;
+        call!(H5Pset_alignment(access.id, large as u64, alignment as u64))?;
+        let path = c_text(path.as_os_str().as_bytes());
+        handle(call!(H5Fcreate(path.as_ptr(), H5F_ACC_EXCL, H5P_DEFAULT, access.id)))
+    }
+
+    pub fn open(&self, path: &Path) -> Result<Handle<'_>> {
+        let (path, access) = (c_text(path.as_os_str().as_bytes()), self.access()?);
+        handle(call!(H5Fopen(path.as_ptr(), H5F_ACC_RDONLY, access.id)))
+    }
+}
+
+/// An object's address, as the attributes of dimension scales hold it.
+pub type Reference = hobj_ref_t;
+
+impl<'a> Handle<'a> {
+    /// Closes a file, with the errors that dropping it would hide.
+    pub fn close(self) -> Result<()> {
+        call!(H5Fclose(std::mem::ManuallyDrop::new(self).id)).map(drop)
+    }
+
+    pub fn group(&self, name: &str) -> Result<Handle<'a>> {
+        let name = c_text(name);
+        handle(call!(H5Gcreate2(self.id, name.as_ptr(), H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT)))
+    }
+
+    /// Makes a dataset and reserves its place in the file, without writing to it.
+    pub fn dataset(
+        &self,
+        name: &str,
+        dtype: Dtype,
+        shape: &[u64],
+        storage: &Storage,
+    ) -> Result<Handle<'a>> {
+        let create = handle(call!(H5Pcreate(*H5P_CLS_DATASET_CREATE)))?;
+        if !matches!(storage, Storage::Never) {
+            call!(H5Pset_alloc_time(create.id, H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY))?;
+            call!(H5Pset_fill_time(create.id, H5D_fill_time_t::H5D_FILL_TIME_NEVER))?;
+        }
+        if matches!(storage, Storage::ByFirstAxis) {
+            let chunk = [&[1], &shape[1..]].concat();
+            call!(H5Pset_chunk(create.id, chunk.len() as c_int, chunk.as_ptr()))?;
+        }
+        let (name, dtype, space) = (c_text(name), datatype(dtype)?, space(shape)?);
+        let default = H5P_DEFAULT;
+        handle(call!(H5Dcreate2(
+            self.id,
+            name.as_ptr(),
+            dtype.id,
+            space.id,
+            default,
+            create.id,
+            default
+        )))
+    }
+
+    /// Makes a small dataset and writes it.
+    pub fn dataset_of(&self, name: &str, value: &Value) -> Result<Handle<'a>> {
+        assert_eq!(value.dtype.bytes(&value.shape)?, value.data.len() as u64);
+        let dataset = self.dataset(name, value.dtype, &value.shape, &Storage::Contiguous)?;
+        let (dtype, data) = (datatype(value.dtype)?, value.data.as_ptr().cast());
+        call!(H5Dwrite(dataset.id, dtype.id, H5S_ALL, H5S_ALL, H5P_DEFAULT, data))?;
+        Ok(dataset)
+    }
+
+    /// Where a contiguous dataset lies in the file: its offset and length.
+    pub fn extent(&self) -> (u64, u64) {
+        // SAFETY: the lock is held and the identifier is live.
+        let (offset, length) = unsafe { (H5Dget_offset(self.id), H5Dget_storage_size(self.id)) };
+        if offset == HADDR_UNDEF { (0, 0) } else { (offset, length) }
+    }
+
+    pub fn extent_of(&self, dataset: &str) -> Result<(u64, u64)> {
+        Ok(handle(call!(H5Dopen2(self.id, c_text(dataset).as_ptr(), H5P_DEFAULT)))?.extent())
+    }
+
+    /// Where one chunk of a [`Storage::ByFirstAxis`] dataset begins in the file.
+    pub fn chunk_offset(&self, index: u64) -> Result<u64> {
+        let mut corner = [0; H5S_MAX_RANK as usize];
+        corner[0] = index;
+        let (mut mask, mut offset, mut size) = (0, 0, 0);
+        call!(H5Dget_chunk_info_by_coord(
+            self.id,
+            corner.as_ptr(),
+            &mut mask,
+            &mut offset,
+            &mut size
+        ))?;
+        Ok(offset)
+    }
+
+    /// `data` must hold an element of `dtype` for each one of `shape`.
+    fn raw_attribute<T>(
+        &self,
+        name: &str,
+        dtype: &Handle,
+        shape: &[u64],
+        data: &[T],
+    ) -> Result<()> {
+        let (name, space, default) = (c_text(name), space(shape)?, H5P_DEFAULT);
+        let attribute = handle(call!(H5Acreate2(
+            self.id,
+            name.as_ptr(),
+            dtype.id,
+            space.id,
+            default,
+            default
+        )))?;
+        call!(H5Awrite(attribute.id, dtype.id, data.as_ptr().cast())).map(drop)
+    }
+
+    pub fn attribute(&self, name: &str, value: &Value) -> Result<()> {
+        assert_eq!(value.dtype.bytes(&value.shape)?, value.data.len() as u64);
+        if value.dtype.class != Class::Text {
+            return self.raw_attribute(name, &datatype(value.dtype)?, &value.shape, &value.data);
+        }
+        // h5py returns text of variable length as `str`, and any other as bytes.
+        let texts: Vec<_> = value.data.chunks(value.dtype.size as usize).map(c_text).collect();
+        let pointers: Vec<_> = texts.iter().map(|text| text.as_ptr()).collect();
+        self.raw_attribute(name, &text_type(H5T_VARIABLE)?, &value.shape, &pointers)
+    }
+
+    pub fn reference(&self) -> Result<Reference> {
+        let mut reference = 0;
+        call!(H5Rcreate((&raw mut reference).cast(), self.id, c".".as_ptr(), H5R_OBJECT1, -1))?;
+        Ok(reference)
+    }
+
+    /// Gives each axis its scale. With [`Self::make_scale`] this does what `H5DSattach_scale` does,
+    /// in time that is linear in the number of datasets.
+    pub fn attach_scales(&self, scales: &[Reference]) -> Result<()> {
+        let one = |scale: &Reference| hvl_t { len: 1, p: ptr::from_ref(scale).cast_mut().cast() };
+        let lists: Vec<_> = scales.iter().map(one).collect();
+        let dtype = handle(call!(H5Tvlen_create(*H5T_STD_REF_OBJ)))?;
+        self.raw_attribute("DIMENSION_LIST", &dtype, &[lists.len() as u64], &lists)
+    }
+
+    /// Marks a dataset as the scale of these axes of other datasets.
+    pub fn make_scale(&self, name: &str, users: &[(Reference, u32)]) -> Result<()> {
+        for (attribute, text) in [("CLASS", "DIMENSION_SCALE"), ("NAME", name)] {
+            let text = c_text(text).into_bytes_with_nul();
+            self.raw_attribute(attribute, &copy_type(*H5T_C_S1, text.len())?, &[], &text)?;
+        }
+        if users.is_empty() {
+            return Ok(());
+        }
+        let rows: Vec<_> = users.iter().map(|&(user, axis)| [user, u64::from(axis)]).collect();
+        let members = [(c"dataset", 0, *H5T_STD_REF_OBJ), (c"dimension", 8, *H5T_STD_I32LE)];
+        self.raw_attribute("REFERENCE_LIST", &compound(16, &members)?, &[rows.len() as u64], &rows)
+    }
+}
