@@ -6,6 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fluxline.values import Path, RawAttrs, Storable, TypeCode
+
+__version__: str
+
+_Options = Sequence[tuple[str, str]]
+_Attrs = Sequence[tuple[str, Storable]]
+_Names = Sequence[str] | None
+_Progress = Callable[[int, int], object]
+Placed = tuple[Field, str, int]
+
 def count_windows(samples: int, nfft: int, overlap: int) -> int: ...
 
 class SpectralPlan:
@@ -21,3 +31,109 @@ class SpectralPlan:
         threads: int | None,
         arrays: Callable[[bool], Sequence[NDArray[Any]]],
     ) -> None: ...
+
+def new_launch_name() -> str: ...
+
+class Writer:
+    launch: str
+    last_step: int | None
+    def __init__(
+        self,
+        target: str,
+        identity: tuple[int, int, str | None, str | None],
+        attrs: _Attrs,
+        options: _Options,
+        invite: Path | None,
+        /,
+    ) -> None: ...
+    def put(
+        self,
+        name: str,
+        value: Storable,
+        described: tuple[_Names, str | None, _Names, bool | None, _Attrs | None] | None,
+        within: tuple[Sequence[int], Sequence[int]] | None,
+    ) -> None: ...
+    def end_step(self, time: float | None, step: int | None) -> int: ...
+    def flush(self) -> None: ...
+    def close(self, outcome: str, abandon: bool, timeout: float | None) -> None: ...
+    def stats(self) -> str: ...
+
+class Field:
+    name: str
+    code: TypeCode
+    shape: list[int]
+    dims: list[str]
+    units: str | None
+    coords: list[str]
+    is_static: bool
+    def attrs(self) -> RawAttrs: ...
+
+class Launch:
+    name: str
+    facts: str
+    def attrs(self) -> RawAttrs: ...
+
+class Source:
+    target: str
+    def __init__(self, target: str, invite: Path | None) -> None: ...
+    def read(
+        self,
+        what: tuple[str, Field],
+        steps: NDArray[np.uint64],
+        picks: Sequence[tuple[int, int, int] | NDArray[np.uint64]],
+        out: NDArray[np.uint8],
+        /,
+    ) -> None: ...
+    def runs(self) -> str: ...
+    def verify(self, progress: _Progress) -> str: ...
+
+class Reader:
+    def __init__(self, source: Source, launch: str | None, salvage: bool) -> None: ...
+    def refresh(self) -> None: ...
+    def steps(
+        self,
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]: ...
+    def layouts(self) -> list[list[Field]]: ...
+    def launches(self) -> tuple[list[Launch], int, str]: ...
+    def statics(self) -> list[Placed]: ...
+    def fields(self, launch: str, step: int) -> list[Placed]: ...
+    def export(self, path: Path, progress: _Progress) -> int: ...
+
+class Follower:
+    def __init__(
+        self, source: Source, launch: str | None, start: int, timeout: float | None
+    ) -> None: ...
+    def next_step(self) -> tuple[int, float, Launch, list[Placed]] | None: ...
+
+class Server:
+    address: str
+    wrote_invite: bool
+    def __init__(
+        self,
+        serving: tuple[Path, str, bool],
+        invite: Path | None,
+        certificate: tuple[Path, Path, str | None] | None,
+        forward: tuple[Sequence[str], Sequence[Path], _Options] | None,
+        /,
+    ) -> None: ...
+    def stop(self) -> None: ...
+
+def login(invite: Path) -> Path: ...
+def create_token(
+    root: Path,
+    invite: Path,
+    name: str,
+    access: tuple[bool, bool],
+    prefix: str,
+    expires: str | None,
+    /,
+) -> str: ...
+def list_tokens(root: Path) -> str: ...
+def revoke_token(root: Path, id: str) -> None: ...
+def hub_status(url: str) -> bytes: ...
+def default_spool() -> Path | None: ...
+def list_spools(root: Path) -> list[tuple[Path, str, int, bool]]: ...
+def verify_spool(root: Path, progress: _Progress) -> str: ...
+def drain(
+    root: Path, to: str | None, options: _Options, patient: bool, progress: _Progress
+) -> str: ...

@@ -263,11 +263,14 @@ impl LaunchFiles {
             fail!(NotFound, "the step is no longer in {}", self.folder.path.display());
         };
         let mut blocks = Vec::new();
-        for (_, holder) in &step.holders {
-            blocks.append(&mut match holder {
+        for (rank, holder) in &step.holders {
+            let mut held = match holder {
                 Holder::Segment(segment, position) => segment.blocks(*position, name)?,
                 Holder::Spool(key) => self.assembly.blocks(*key, Some(name))?,
-            });
+            };
+            // A part's name says whose it is, also for arrays that its rank put whole.
+            held.iter_mut().for_each(|block| block.region.rank = rank.unwrap_or(block.region.rank));
+            blocks.append(&mut held);
         }
         Ok(blocks)
     }

@@ -1,0 +1,62 @@
+"""What commands share in showing things: sizes, tables and progress."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+Advance = Callable[[float, float | None], None]
+
+
+def size(count: float) -> str:
+    from rich.filesize import decimal
+
+    return decimal(int(count))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Prints aligned columns, never cut or wrapped, so that they can be searched and piped."""
+    from rich.cells import cell_len
+
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = zip(line, widths, strict=True)
+        print("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip())
+
+
+def printable(value: object) -> str:
+    """Stored text must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+
+
+@contextmanager
+def progress(doing: str, *, in_bytes: bool = True) -> Iterator[Advance]:
+    """Yields `advance(done, total)`. A terminal gets a bar, and a log a line every ten seconds."""
+    if not sys.stderr.isatty():
+        show = size if in_bytes else "{:,.0f}".format
+        last = time.monotonic()
+
+        def log(done: float, total: float | None) -> None:
+            nonlocal last
+            if time.monotonic() - last >= 10:
+                last = time.monotonic()
+                print(f"{doing}: {show(done)} of {show(total) if total else '?'}", file=sys.stderr)
+
+        yield log
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    counts = [bars.DownloadColumn(), bars.TransferSpeedColumn()]
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        *(counts if in_bytes else [bars.MofNCompleteColumn()]),
+        bars.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+    ) as bar:
+        task = bar.add_task(doing, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

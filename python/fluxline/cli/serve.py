@@ -1,0 +1,87 @@
+"""`fluxline serve` and `fluxline relay`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fluxline.hub import DEFAULT_LISTEN, Hub
+
+Listen = Annotated[
+    str, Option(metavar="HOST:PORT", help="Where to listen. 0.0.0.0:7433 is every interface.")
+]
+Invite = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE",
+        help="Where to write the operator's invite, if it is not there. "
+        "By default, .fluxline/invite.toml in the folder.",
+    ),
+]
+Certificate = Annotated[Path | None, Option(help="The site's certificate chain, as PEM.")]
+Key = Annotated[Path | None, Option(help="The certificate's private key, as PEM.")]
+Host = Annotated[
+    str | None,
+    Option(help="The name on the certificate. Invites then outlast its renewal."),
+]
+RateLimit = Annotated[str | None, Option(help="The most to send a second, as in 50MB.")]
+
+
+def serve(
+    root: Annotated[Path, Argument(help="The folder that runs land in.")],
+    listen: Listen = DEFAULT_LISTEN,
+    invite: Invite = None,
+    certificate: Certificate = None,
+    key: Key = None,
+    host: Host = None,
+) -> None:
+    """Run a hub: land runs in a folder and serve them."""
+    _run(f"Serving {root}", root, listen, invite, certificate=certificate, key=key, host=host)
+
+
+def relay(
+    spool: Annotated[Path, Argument(help="The folder where data waits to be forwarded.")],
+    to: Annotated[
+        list[str], Option(metavar="URL", help="A hub or the next relay. Repeat it for copies.")
+    ],
+    to_invite: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="An invite for one of those. By default, your own."),
+    ] = None,
+    listen: Listen = DEFAULT_LISTEN,
+    invite: Invite = None,
+    rate_limit: RateLimit = None,
+    spool_limit: Annotated[str | None, Option(help="The most to hold for each writer.")] = None,
+    certificate: Certificate = None,
+    key: Key = None,
+    host: Host = None,
+) -> None:
+    """Store writers' data and forward it to one or more hubs."""
+    _run(
+        f"Relaying to {', '.join(to)}",
+        spool,
+        listen,
+        invite,
+        certificate=certificate,
+        key=key,
+        host=host,
+        forward_to=to,
+        forward_invites=to_invite or [],
+        rate_limit=rate_limit,
+        spool_limit=spool_limit,
+    )
+
+
+def _run(doing: str, root: Path, listen: str, invite: Path | None, **settings: Any) -> None:
+    invite = invite or root / ".fluxline" / "invite.toml"
+    try:
+        with Hub(root, listen, invite, log=True, **settings) as hub:
+            print(f"{doing} at {hub.url}", flush=True)
+            news = "Wrote an invite" if hub.wrote_invite else "Its invite is unchanged"
+            print(f"{news}. To use it: fluxline login {invite}", flush=True)
+            while True:
+                # A signal that another thread receives is handled only when this one wakes.
+                time.sleep(0.2)
+    except KeyboardInterrupt:
+        pass

@@ -1,0 +1,93 @@
+"""`fluxline status` and `fluxline drain`: data that is on its way."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from fluxline import _core
+from fluxline.cli.display import printable, progress, size, table
+from fluxline.cli.serve import RateLimit
+from fluxline.errors import InvalidError, NotFoundError
+from fluxline.values import option_texts
+
+_COLUMNS = ("steps", "rate", "backlog", "spool", "lag", "stalled", "link")
+
+
+def status(
+    target: Annotated[
+        str | None, Argument(help="A hub, a relay or a spool. By default, your spool.")
+    ] = None,
+) -> None:
+    """Show the writers of a hub or relay, or what waits in a spool."""
+    if target is None or "://" not in target:
+        folder = _spool(target)
+        rows = [
+            (Path(path).name, to, size(waiting), "running" if in_use else "ended")
+            for path, to, waiting, in_use in _core.list_spools(folder)
+        ]
+        if rows:
+            table(("spool", "target", "size", "writer"), rows)
+        else:
+            print(f"Nothing waits in {folder}")
+        return
+    report = json.loads(_core.hub_status(target))
+    if writers := report["writers"]:
+        keys = ("run", "launch", "rank", "peer")
+        table((*keys, *_COLUMNS), [(*map(w.get, keys), *_stats_row(w["stats"])) for w in writers])
+    else:
+        print("No writer is connected.")
+    if forwarding := report["forwarding"]:
+        print()
+        table(("forwarding to", *_COLUMNS), [(to, *_stats_row(stats)) for to, stats in forwarding])
+
+
+def _stats_row(stats: dict[str, Any]) -> tuple[object, ...]:
+    link = f"{stats['connections']} connections, compression {stats['compression']}"
+    return (
+        stats["steps"],
+        f"{size(stats['rate'])}/s",
+        size(stats["backlog"]),
+        size(stats["spool"]),
+        f"{stats['lag']:.1f} s",
+        f"{stats['stalled']:.1f} s",
+        stats["problem"] or link,
+    )
+
+
+def _spool(given: str | Path | None) -> Path:
+    if given is not None and not os.path.isdir(given):
+        raise NotFoundError(f"{given} is not a folder; give a writer's spool")
+    folder = given or _core.default_spool()
+    if folder is None:
+        raise InvalidError("the spool is turned off here; give its folder")
+    return Path(folder)
+
+
+def drain(
+    spool: Annotated[
+        Path | None, Argument(help="By default, FLUXLINE_SPOOL or ./fluxline-spool.")
+    ] = None,
+    to: Annotated[
+        str | None, Option(help="Send to this run, not the one that the writer named.")
+    ] = None,
+    wait: Annotated[bool, Option("--wait", help="Keep trying while the hub is away.")] = False,
+    rate_limit: RateLimit = None,
+) -> None:
+    """Send what finished or killed jobs left in a spool."""
+    folder = _spool(spool)
+    if to is not None and len({left[1] for left in _core.list_spools(folder)}) > 1:
+        raise InvalidError(f"{folder} holds several runs; with --to, give one of its subfolders")
+    with progress("Draining") as advance:
+        options = option_texts(rate_limit=rate_limit)
+        results = json.loads(_core.drain(folder, to, options, wait, advance))
+    for result in results:
+        sent = f"Sent {result['steps']} steps ({size(result['bytes'])}) to {result['target']}."
+        problem = result["problem"]
+        rest = f" The rest stays in {result['folder']}: {problem['message']}" if problem else ""
+        print(printable(sent + rest))
+    if not results:
+        print(f"Nothing waits in {folder}")
+    raise Exit(int(any(result["problem"] for result in results)))

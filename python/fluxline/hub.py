@@ -1,0 +1,52 @@
+"""Running a hub or a relay inside a Python process."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from fluxline import _core
+from fluxline.errors import InvalidError
+from fluxline.values import Path, option_texts
+
+DEFAULT_LISTEN = "127.0.0.1:7433"
+
+
+class Hub:
+    """Serves the runs under `root` from background threads, until it is stopped.
+
+    If the file `invite` does not exist, it is written with a token for the whole root.
+    `certificate` and `key` are PEM files to use in place of the hub's own; with `host`, invites
+    trust that name through the system's authorities. With `forward_to` it is a relay to those
+    hubs, `root` is its spool, and `options` are a writer's.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        listen: str = DEFAULT_LISTEN,
+        invite: Path | None = None,
+        *,
+        certificate: Path | None = None,
+        key: Path | None = None,
+        host: str | None = None,
+        log: bool = False,
+        forward_to: Sequence[str] = (),
+        forward_invites: Sequence[Path] = (),
+        **options: object,
+    ) -> None:
+        if (certificate is None) != (key is None) or (host and certificate is None):
+            raise InvalidError("a site's certificate needs both --certificate and --key")
+        site = None if certificate is None or key is None else (certificate, key, host)
+        forward = (forward_to, forward_invites, option_texts(**options)) if forward_to else None
+        self._server = _core.Server((root, listen, log), invite, site, forward)
+        self.url = f"https://{self._server.address}"
+        self.wrote_invite = self._server.wrote_invite
+
+    def stop(self) -> None:
+        """Ends all connections, and seals the steps that wait in spools."""
+        self._server.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()

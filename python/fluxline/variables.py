@@ -1,0 +1,243 @@
+"""Variables of a run or a step: arrays that are read only as far as they are sliced."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fluxline import _core
+from fluxline.errors import InvalidError, NotFoundError
+from fluxline.indexing import Pick, as_index, split
+from fluxline.values import decode_attrs, decode_text
+
+if TYPE_CHECKING:
+    import xarray
+
+    from fluxline.reader import Run
+
+
+def _read(
+    source: _core.Source,
+    launch: str,
+    field: _core.Field,
+    steps: Sequence[int] | NDArray[Any],
+    picks: Sequence[Pick],
+) -> NDArray[Any]:
+    """The same picks of one field at several steps, which become the first axis."""
+    code, is_text = field.code
+    block = np.empty((len(steps), *map(len, picks)), code)
+    if block.size:
+        axes = [
+            (pick.start, len(pick), pick.step if len(pick) > 1 else 1)
+            if isinstance(pick, range)
+            else pick.astype(np.uint64)
+            for pick in picks
+        ]
+        numbers = np.asarray(steps, np.uint64)
+        source.read((launch, field), numbers, axes, block.reshape(-1).view(np.uint8))
+    return decode_text(block) if is_text else block
+
+
+def _dtype(field: _core.Field) -> np.dtype[Any]:
+    code, is_text = field.code
+    return np.dtype(code.replace("S", "U") if is_text else code)
+
+
+class Variable:
+    """An array that slices as NumPy's do, with its description."""
+
+    _field: _core.Field
+    siblings: Mapping[str, "Variable"]
+    """The run or step that it belongs to, where its coordinates are."""
+
+    @property
+    def name(self) -> str:
+        return self._field.name
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self._field.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _dtype(self._field)
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        unnamed = [f"{self.name}_dim{axis}" for axis in range(len(self._field.shape))]
+        return tuple(self._field.dims or unnamed)
+
+    @property
+    def units(self) -> str | None:
+        return self._field.units
+
+    @property
+    def coords(self) -> tuple[str, ...]:
+        return tuple(self._field.coords)
+
+    @property
+    def static(self) -> bool:
+        return self._field.is_static
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        units = {} if self.units is None else {"units": self.units}
+        return decode_attrs(self._field.attrs()) | units
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """As stored."""
+        return math.prod(self._field.shape) * np.dtype(self._field.code[0]).itemsize
+
+    def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
+        """Every combination of increasing indices along each axis."""
+        raise NotImplementedError
+
+    def _shape_for(self, key: Any) -> tuple[int, ...]:
+        return self.shape
+
+    def __getitem__(self, key: Any) -> Any:
+        picks, rest = split(key, self._shape_for(key))
+        return self.read(picks)[rest]
+
+    def sel(
+        self, indexers: Mapping[str, Any] | None = None, /, method: Any = None, **labels: Any
+    ) -> "xarray.DataArray":
+        """Selects by label as xarray does. A signal sent in chunks comes back as one series."""
+        from fluxline.labels import select
+
+        return select(self, {**(indexers or {}), **labels}, method)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name!r} is a scalar; read it with [()]")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self[...], dtype)
+
+    def __repr__(self) -> str:
+        return f"<fluxline variable {self.name!r}: shape {self.shape}, {self.dtype}>"
+
+
+class StoredVariable(Variable):
+    """A variable at one step, or a static one."""
+
+    def __init__(
+        self, source: _core.Source, placed: "_core.Placed", siblings: Mapping[str, Variable]
+    ) -> None:
+        self._source = source
+        self._field, self._launch, self._step = placed
+        self.siblings = siblings
+
+    def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
+        return _read(self._source, self._launch, self._field, [self._step], picks)[0, ...]
+
+
+@dataclass(frozen=True)
+class Forms:
+    """The types and shapes that a variable takes in a run."""
+
+    fields: list[_core.Field]
+    at: NDArray[np.int64]
+    """For each step, an index into `fields`, or -1 where it is absent."""
+    latest: _core.Field
+    shape: tuple[int | None, ...]
+
+
+class RunVariable(Variable):
+    """A variable through a run. Its first axis is the position in `run.steps`.
+
+    An axis whose length changes is `None` in `shape`.
+    """
+
+    def __init__(self, run: "Run", name: str) -> None:
+        self.run = self.siblings = run
+        self._name = name
+
+    @property
+    def forms(self) -> Forms:
+        return self.run._snapshot.forms(self._name)
+
+    @property
+    def _field(self) -> _core.Field:  # type: ignore[override]
+        return self.forms.latest
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (len(self.forms.at), *self.forms.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*{_dtype(field) for field in self.forms.fields})
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return ("step", *super().dims)
+
+    @property
+    def steps(self) -> NDArray[np.int64]:
+        """The numbers of the steps that have it."""
+        return self.run.steps[self.forms.at >= 0]
+
+    @property
+    def nbytes(self) -> int:
+        fields, at = self.forms.fields, self.forms.at
+        sizes = [math.prod(field.shape) * np.dtype(field.code[0]).itemsize for field in fields]
+        return int(np.array(sizes)[at[at >= 0]].sum())
+
+    def _shape_for(self, key: Any) -> tuple[int, ...]:
+        if len(self.forms.fields) == 1:
+            return self.shape
+        items = [item for item in (key if isinstance(key, tuple) else (key,)) if item is not None]
+        first = items[0] if items and np.ndim(items[0]) <= 1 else ...
+        (pick,), _ = split(first, self.shape[:1])
+        return (len(self), *self.shape_at(pick))
+
+    def shape_at(self, positions: Pick) -> tuple[int, ...]:
+        """Its one shape at these positions."""
+        forms, numbers = self.forms, self.run.steps[as_index(positions)]
+        at = forms.at[as_index(positions)]
+        if len(at) and at.min() < 0:
+            raise NotFoundError(
+                f"step {numbers[at.argmin()]} has no {self.name!r}; its .steps lists those that "
+                "do, and .sel() reads only them"
+            )
+        used, firsts = np.unique(at, return_index=True) if len(forms.fields) > 1 else ([0], [0])
+        shapes = {tuple(forms.fields[form].shape): i for form, i in zip(used, firsts, strict=True)}
+        if len(shapes) > 1:
+            (a, i), (b, j), *_ = shapes.items()
+            raise InvalidError(
+                f"{self.name!r} has shape {a} at step {numbers[i]} but {b} at step {numbers[j]}; "
+                f"read it with run.step(n)[{self.name!r}], or with sel() if it is a signal"
+            )
+        return next(iter(shapes), tuple(forms.latest.shape))
+
+    def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
+        snapshot, forms, index = self.run._snapshot, self.forms, as_index(picks[0])
+        self.shape_at(picks[0])
+        at, launches, numbers = forms.at[index], snapshot.launch_at[index], snapshot.steps[index]
+        if not len(at):
+            return np.empty([len(pick) for pick in picks], self.dtype)
+        changes = np.flatnonzero((at[1:] != at[:-1]) | (launches[1:] != launches[:-1])) + 1
+        blocks = [
+            _read(
+                self.run._source,
+                snapshot.launches[launches[first]].name,
+                forms.fields[at[first]],
+                numbers[first:end],
+                picks[1:],
+            )
+            for first, end in zip([0, *changes], [*changes, len(at)], strict=True)
+        ]
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

@@ -1,0 +1,221 @@
+"""Writing a run from Python."""
+
+import atexit
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fluxline import _core
+from fluxline.errors import FluxlineError, InvalidError
+from fluxline.values import Path, count, option_texts, storable, storable_attrs
+
+_HURRIED_CLOSE = 2.0
+"""Seconds that a program which is being stopped waits for its target."""
+
+
+@dataclass(frozen=True)
+class Stats:
+    """How a writer is doing. Sizes are in bytes and times in seconds."""
+
+    steps: int
+    steps_waiting: int
+    """Steps that the target has not acknowledged."""
+    delivered: int
+    rate: float
+    """Bytes acknowledged a second, over the last two seconds."""
+    backlog: int
+    """Waiting in memory."""
+    spool: int
+    """Waiting in the spool."""
+    lag: float
+    """The age of the oldest frame that is not acknowledged."""
+    stalled: float
+    """How long `put` and `end_step` have waited for room, in all."""
+    connections: int
+    compression: str
+    problem: str | None
+
+
+class Writer:
+    """One launch of a run, written to a folder or to `https://host:port/run`.
+
+    `put` copies an array and returns; background threads deliver it. Several ranks give `comm`
+    (an mpi4py communicator), or `rank`, `ranks` and a `launch` name that they share.
+
+    `resume` names a piece of work: if the run's newest launch is an unfinished one of the same
+    work, it is continued after `last_step`. `invite` is a file to use in place of the user's
+    logins. `docs/python.md` lists the other options.
+    """
+
+    def __init__(
+        self,
+        target: Path,
+        *,
+        comm: Any = None,
+        rank: int = 0,
+        ranks: int = 1,
+        launch: str | None = None,
+        buffer: int | str | None = None,
+        spool: Path | Literal[False] | None = None,
+        attrs: Mapping[str, object] | None = None,
+        resume: str | None = None,
+        invite: Path | None = None,
+        spool_limit: int | str | None = None,
+        rate_limit: float | str | None = None,
+        connections: int | None = None,
+        compression: str | bool | None = None,
+    ) -> None:
+        if comm is not None:
+            rank, ranks = comm.Get_rank(), comm.Get_size()
+            launch = comm.bcast(launch or _core.new_launch_name(), root=0)
+        options = option_texts(
+            buffer=buffer,
+            spool=spool,
+            spool_limit=spool_limit,
+            rate_limit=rate_limit,
+            connections=connections,
+            compression=compression,
+        )
+        identity = (count(rank, "rank", 2**32), count(ranks, "ranks", 2**32), launch, resume)
+        self._writer = _core.Writer(
+            os.fspath(target), identity, storable_attrs(attrs or {}), options, invite
+        )
+        self._resumable = resume is not None
+        self._process = os.getpid()
+        _unclosed.add(self)
+
+    def put(
+        self,
+        name: str,
+        value: object,
+        *,
+        dims: Sequence[str] | None = None,
+        units: str | None = None,
+        coords: Sequence[str] | None = None,
+        static: bool | None = None,
+        attrs: Mapping[str, object] | None = None,
+        shape: Sequence[int] | None = None,
+        start: Sequence[int] | None = None,
+    ) -> None:
+        """Adds a variable to the current step. The array may be changed as soon as this returns.
+
+        A description holds for later puts of the same name until it is given again. A `static`
+        variable is stored once and belongs to every step from here on. A rank puts its block of
+        a global array with that array's `shape` and the block's `start`.
+        """
+        if type(value) is np.ndarray and value.dtype.kind in "fiucb":
+            array = (value, False)
+        else:
+            array = storable(value, repr(name), pad_text=not static)
+        described = within = None
+        if not (dims is units is coords is static is attrs is None):
+            given = None if attrs is None else storable_attrs(attrs)
+            described = (_names(dims), units, _names(coords), static, given)
+        if not (shape is start is None):
+            if shape is None or start is None:
+                raise InvalidError(f"cannot put {name!r}: give both shape= and start=, or neither")
+            within = (_counts(shape, "shape"), _counts(start, "start"))
+        try:
+            self._writer.put(name, array, described, within)
+        except (TypeError, UnicodeError) as error:
+            message = f"cannot put {name!r}: its name, dims, coords and units must be text"
+            raise InvalidError(f"{message}, and static True or False ({error})") from None
+
+    def end_step(self, time: float | None = None, step: int | None = None) -> int:
+        """Ends the step and returns its number: `step`, or else the last one plus 1, from 0."""
+        try:
+            return self._writer.end_step(time, None if step is None else count(step, "step"))
+        except TypeError:
+            raise InvalidError(f"time is a number, not {time!r}") from None
+
+    def flush(self) -> None:
+        """Returns once every ended step is on a disk: the target's or the spool's."""
+        self._writer.flush()
+
+    def close(self, final: bool = True, timeout: float | None = None) -> None:
+        """Waits while the target takes data, at most `timeout`, and leaves any rest in the spool.
+
+        With `final=False` the run stays open for the next launch.
+        """
+        self._close("finished" if final else "paused", abandon=False, timeout=timeout)
+
+    def _close(self, outcome: str, *, abandon: bool, timeout: float | None) -> None:
+        try:
+            self._writer.close(outcome, abandon, timeout)
+        except (KeyboardInterrupt, SystemExit):
+            # The user will not wait for the link, but the steps must still reach the spool.
+            with suppress(FluxlineError):
+                self._writer.close(outcome, abandon, 0)
+            _unclosed.discard(self)
+            raise
+        _unclosed.discard(self)
+
+    def _abort(self, error: BaseException) -> None:
+        """Closes after an exception, without hiding it behind another."""
+        clean_exit = isinstance(error, SystemExit) and not error.code
+        outcome = "paused" if self._resumable else "finished" if clean_exit else "failed"
+        hurried = self._resumable or isinstance(error, KeyboardInterrupt)
+        try:
+            self._close(outcome, abandon=True, timeout=_HURRIED_CLOSE if hurried else None)
+        except FluxlineError as failure:
+            if not self._resumable:
+                print(f"fluxline: {failure}", file=sys.stderr)
+            _unclosed.discard(self)
+
+    @property
+    def launch(self) -> str:
+        return self._writer.launch
+
+    @property
+    def last_step(self) -> int | None:
+        return self._writer.last_step
+
+    @property
+    def stats(self) -> Stats:
+        return Stats(**json.loads(self._writer.stats()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        else:
+            self._abort(error)
+
+
+def _names(names: Sequence[str] | None) -> Sequence[str] | None:
+    return (names,) if isinstance(names, str) else names
+
+
+def _counts(numbers: Sequence[int], what: str) -> list[int]:
+    return [count(number, f"each entry of {what}") for number in np.atleast_1d(numbers)]
+
+
+_unclosed: set[Writer] = set()
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    # At a prompt, the last exception is long past.
+    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    for writer in [writer for writer in _unclosed if writer._process == os.getpid()]:
+        if uncaught is not None:
+            writer._abort(uncaught)
+            continue
+        try:
+            writer.close(timeout=60 if writer._resumable else None)
+        except FluxlineError as failure:
+            print(f"fluxline: {failure}", file=sys.stderr)
