@@ -1,0 +1,1 @@
+"""Diagnostics: the instruments that signals come from."""
