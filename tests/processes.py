@@ -1,11 +1,15 @@
 """Real hubs, relays and writers for the tests."""
 
+import http.client
 import random
 import socket
+import ssl
 import subprocess
 import sys
 import textwrap
 import time
+import tomllib
+from contextlib import closing
 from pathlib import Path
 
 FLUXLINE = str(Path(sys.executable).with_name("fluxline"))
@@ -52,9 +56,25 @@ class Server:
         assert self.url.encode() in self.process.stdout.readline(), self.log.read_text()
         return self
 
+    def connect(self):
+        context = ssl.create_default_context()
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return http.client.HTTPSConnection("127.0.0.1", self.port, context=context, timeout=60)
+
+    def request(self, path, body=None, token=None):
+        """The status and body of one plain request, by default with the operator's token."""
+        if token is None:
+            token = tomllib.loads(self.invite.read_text())["token"]
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        with closing(self.connect()) as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers)
+            reply = connection.getresponse()
+            return reply.status, reply.read()
+
     def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
     def stop(self):
         self.process.terminate()
