@@ -76,6 +76,8 @@ class Launch:
 class Source:
     target: str
     def __init__(self, target: str, invite: Path | None) -> None: ...
+    @staticmethod
+    def patient(target: str, invite: Path | None, timeout: float | None) -> Source: ...
     def read(
         self,
         what: tuple[str, Field],

@@ -253,6 +253,6 @@ def follow(
     steps that it has yielded, it goes on at that launch's first step. It raises `RunFailedError`
     after the last step of a failed run, and `SilenceError` after `timeout` seconds without one.
     """
-    source = _core.Source(os.fspath(target), invite)
+    source = _core.Source.patient(os.fspath(target), invite, timeout)
     follower = _core.Follower(source, launch, count(start, "start"), timeout)
     return (Step(source, *step) for step in iter(follower.next_step, None))

@@ -10,9 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use fluxline_model::{
-    Field, Manifest, Placement, Result, Stamp, Variable,
-    buffer::Pool,
-    error, fail,
+    Field, Manifest, Placement, Result, Stamp, Variable, error, fail,
     frame::{Frame, Label, Role},
     launch::{MAX_MANIFEST_BYTES, MAX_STEP},
     record,
@@ -80,7 +78,6 @@ pub struct Assembly {
     /// Decoded once, not at each step.
     variables: HashMap<Bytes, Arc<Variable>>,
     variable_bytes: usize,
-    pool: Pool,
 }
 
 impl Assembly {
@@ -213,7 +210,7 @@ impl Assembly {
             Kept::Memory(_) => None,
         });
         let _opened = opened.collect::<Result<_>>()?;
-        Ok(Arc::new(Pieces { pieces, _opened, pool: self.pool.clone() }))
+        Ok(Arc::new(Pieces { pieces, _opened }))
     }
 
     /// The blocks of a whole share: all of them, or one variable's.
@@ -239,7 +236,6 @@ struct Pieces {
     pieces: Vec<Piece>,
     /// Keeps the files readable even if they are deleted meanwhile.
     _opened: Vec<Arc<File>>,
-    pool: Pool,
 }
 
 impl Payload for Pieces {
@@ -247,7 +243,7 @@ impl Payload for Pieces {
         let piece = &self.pieces[self.pieces.partition_point(|piece| piece.offset <= offset) - 1];
         let body = match &piece.kept {
             Kept::Memory(body) => body.clone(),
-            Kept::Filed(name, at) => read_frame(&*name.open()?, &name.path, *at, &self.pool)?.body,
+            Kept::Filed(name, at) => read_frame(&*name.open()?, &name.path, *at)?.body,
         };
         if body.len() as u64 != piece.length {
             fail!(Damaged, "a spool has changed while it was being read");
@@ -260,6 +256,7 @@ impl Payload for Pieces {
 /// the previous one, and readers see that it is missing.
 pub fn merge_stamps(known: &mut Stamp, other: Stamp, other_is_first_rank: bool) {
     known.previous = known.previous.max(other.previous);
+    known.hidden &= other.hidden;
     if known.time.is_nan() || (other_is_first_rank && !other.time.is_nan()) {
         known.time = other.time;
     }

@@ -296,7 +296,9 @@ impl Outbox for Backlog {
             Event::Progress => health.last_progress = now,
             Event::Up { connections, codec } => {
                 (health.problem, health.connections, health.codec) = (None, connections, codec);
-                health.failing.take_if(|(_, latest)| now - *latest > WRITER_PATIENCE);
+                if health.failing.take_if(|(_, latest)| now - *latest > WRITER_PATIENCE).is_some() {
+                    health.last_progress = now;
+                }
                 self.progress.notify_all();
             }
             Event::Down(cause) => {

@@ -23,10 +23,20 @@ use crate::{
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(3);
 const IDLE_PATIENCE: Duration = Duration::from_secs(60);
 
+/// How a courier differs between a writer, a drain and a relay.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    /// How long a frame may stay in memory only.
+    pub age: Duration,
+    /// Whether it sends nothing until its backlog's `held_back` is cleared.
+    pub held_back: bool,
+}
+
 pub struct Courier {
     pub backlog: Arc<Backlog>,
     pub target: Target,
     pub spool_folder: Option<PathBuf>,
+    same_disk: bool,
     spooler: Option<JoinHandle<()>>,
     sender: Option<JoinHandle<()>>,
 }
@@ -39,19 +49,18 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
 }
 
 impl Courier {
-    /// `age` is how long a frame may stay in memory only.
     pub fn start(
         target: Target,
         opening: Opening,
         options: &Options,
-        age: Duration,
+        manner: Manner,
     ) -> Result<Self> {
         let spool = options
             .spool
             .as_ref()
             .map(|root| Spool::new(root, &target, &opening, options.spool_limit));
         let backlog = Backlog::new(options.buffer, spool.is_some());
-        Self::launch(backlog, spool.transpose()?, target, opening, options, age)
+        Self::launch(backlog, spool.transpose()?, target, opening, options, manner)
     }
 
     /// Goes on with a spool that another process left.
@@ -59,7 +68,7 @@ impl Courier {
         target: Target,
         adopted: Adopted,
         options: &Options,
-        age: Duration,
+        manner: Manner,
     ) -> Result<Self> {
         let backlog = Backlog::new(options.buffer, true);
         backlog.change(|state| {
@@ -69,7 +78,7 @@ impl Courier {
                 .into_iter()
                 .for_each(|(summary, stretch)| state.queue.push_spooled(summary, stretch));
         });
-        Self::launch(backlog, Some(adopted.spool), target, adopted.opening, options, age)
+        Self::launch(backlog, Some(adopted.spool), target, adopted.opening, options, manner)
     }
 
     fn launch(
@@ -78,14 +87,22 @@ impl Courier {
         target: Target,
         opening: Opening,
         options: &Options,
-        age: Duration,
+        manner: Manner,
     ) -> Result<Self> {
         let spool_folder = spool.as_ref().map(|spool| spool.folder.clone());
         let same_disk = matches!((&target, &spool_folder), (Target::Folder(a), Some(b)) if disk_of(a) == disk_of(b));
+        let Manner { age, held_back } = manner;
+        backlog.lock().held_back = held_back;
         let backlog = Arc::new(backlog);
         let (for_spooler, for_sender) = (backlog.clone(), backlog.clone());
-        let mut courier =
-            Self { backlog, target: target.clone(), spool_folder, spooler: None, sender: None };
+        let mut courier = Self {
+            backlog,
+            target: target.clone(),
+            spool_folder,
+            same_disk,
+            spooler: None,
+            sender: None,
+        };
         courier.spooler = Some(spawn("spool", move || {
             spooler::run(&for_spooler, spool, Policy { age, same_disk })
         })?);
@@ -118,8 +135,7 @@ impl Courier {
     /// Why it is no use waiting, since `begun`, for the rest to be delivered.
     pub fn obstacle(&self, state: &State, begun: Instant) -> Option<Error> {
         let health = &state.health;
-        let idle = health.last_progress.max(begun).elapsed() > IDLE_PATIENCE
-            && matches!(self.target, Target::Hub(_));
+        let idle = health.last_progress.max(begun).elapsed() > IDLE_PATIENCE && !self.same_disk;
         if health.refusal().is_some()
             || (self.backlog.has_spool && health.has_failed_for(OUTAGE_PATIENCE))
         {
@@ -128,6 +144,12 @@ impl Courier {
             (idle && self.backlog.has_spool)
                 .then(|| error!(Unreachable, "{} has taken nothing for a minute", self.target))
         }
+    }
+
+    /// Whether the target answers and yet takes nothing, so that patience will not help.
+    pub fn is_blocked(&self, state: &State, begun: Instant) -> bool {
+        state.health.refusal().is_some()
+            || (state.health.failing.is_none() && self.obstacle(state, begun).is_some())
     }
 
     /// Waits while the link makes progress, then spools the rest. Returns why there is a rest, if

@@ -13,11 +13,13 @@ use fluxline_model::{
     Kind, OnPath, Result,
     buffer::Pool,
     codec::Codec,
-    frame::{Frame, HEADER_BYTES, Header, MAGIC, MAX_BODY, pack_all},
+    frame::{Frame, HEADER_BYTES, Header, MAGIC, pack_all},
 };
 use fluxline_store::disk::{LazyFile, sync_folder, write_pieces};
 
 pub const SPOOL_ENDING: &str = ".spool";
+/// Lets one read bring in many small frames.
+const READ_AHEAD: usize = 64 << 10;
 
 /// The bytes that a frame takes in a file.
 pub fn filed_length(frame: &Frame) -> u64 {
@@ -60,7 +62,8 @@ impl Appender {
 }
 
 /// Reads the one frame that begins at `position`.
-pub fn read_frame(file: &File, path: &Path, position: u64, pool: &Pool) -> Result<Frame> {
+pub fn read_frame(file: &File, path: &Path, position: u64) -> Result<Frame> {
+    let pool = Pool::shared();
     let mut header = [0; HEADER_BYTES];
     file.read_exact_at(&mut header, position).on("read", path)?;
     let frame = Header::decode(&header).and_then(|header| {
@@ -112,7 +115,7 @@ impl Scanner {
         if end <= self.position || self.bad_tail.as_ref().is_some_and(|tail| tail.end == end) {
             return Ok(());
         }
-        let (file, pool) = (name.open()?, Pool::default());
+        let (file, pool) = (name.open()?, Pool::shared());
         let (mut at, mut window) = (self.position, Bytes::new());
         self.bad_tail = None;
         loop {
@@ -124,14 +127,13 @@ impl Scanner {
                     self.bad_tail = (at > self.position).then_some(self.position..end);
                     return Ok(());
                 }
-                let mut bytes =
-                    vec![0; (end - at).min(2 * (HEADER_BYTES + MAX_BODY) as u64) as usize];
+                let mut bytes = vec![0; (end - at).min((needed + READ_AHEAD) as u64) as usize];
                 file.read_exact_at(&mut bytes, at).on("read", &name.path)?;
                 window = bytes.into();
                 continue;
             }
             let body = window.slice(HEADER_BYTES..needed);
-            let step = match header.map(|header| header?.unpack(body, &pool)) {
+            let step = match header.map(|header| header?.unpack(body, pool)) {
                 Some(Ok(frame)) => {
                     self.skipped.extend((at > self.position).then_some(self.position..at));
                     found(frame, at)?;

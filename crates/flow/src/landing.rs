@@ -14,7 +14,7 @@ use std::{
 
 use fluxline_model::{
     Launch, OnPath, Opening, Result,
-    buffer::{LARGE, Pool, footprint},
+    buffer::{LARGE, footprint},
     error, fail,
     frame::{Frame, MAX_BODY, Role},
     record,
@@ -93,7 +93,6 @@ pub struct Landing<R> {
     pending: Pending,
     tally: Tally,
     plan: Plan,
-    pool: Pool,
     held: Vec<Held<R>>,
     closings: Vec<(Frame, R)>,
     spool: Option<Appender>,
@@ -142,7 +141,6 @@ impl<R> Landing<R> {
             pending: Pending::new(if part.is_some() { 1 } else { ranks }),
             tally: Tally::default(),
             plan: Plan::default(),
-            pool: Pool::default(),
             held: Vec::new(),
             closings: Vec::new(),
             spool: None,
@@ -283,6 +281,7 @@ impl<R> Landing<R> {
             || (direct && held_bytes > most_held / 2);
         if full || seal_at.is_some_and(|at| at <= now) {
             self.seal_ready()?;
+            self.pending.promote_next();
             self.last_seal = Some(now);
             return self.commit(now, allowance);
         }
@@ -394,8 +393,7 @@ impl<R> Landing<R> {
         if let (Some(first), Some(last), Some(launch)) =
             (ready.first(), ready.last(), &self.roster.launch)
         {
-            let to =
-                Destination { folder: &self.folder, launch, rank: self.part, pool: &self.pool };
+            let to = Destination { folder: &self.folder, launch, rank: self.part };
             seal(&to, &mut self.plan, steps)?
                 .into_iter()
                 .for_each(|serials| self.assembly.settle(serials));

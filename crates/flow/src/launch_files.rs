@@ -124,7 +124,7 @@ impl LaunchFiles {
                     Ok(segment) => {
                         self.unreadable.remove(name);
                         self.segment_names.insert(name.clone());
-                        self.add_segment(Arc::new(segment), parsed.rank);
+                        self.add_segment(segment, parsed.rank);
                     }
                     Err(cause) => drop(self.unreadable.insert(name.clone(), cause.message)),
                 }
@@ -180,8 +180,11 @@ impl LaunchFiles {
         outcome.map(|()| !vanished.is_empty())
     }
 
-    fn add_segment(&mut self, segment: Arc<Segment>, rank: Option<u32>) {
+    fn add_segment(&mut self, mut segment: Segment, rank: Option<u32>) {
         self.described.get_or_insert_with(|| segment.index.launch.clone());
+        // Every segment repeats these, and they can be large.
+        (segment.index.plan, segment.index.launch.attrs) = Default::default();
+        let segment = Arc::new(segment);
         segment.index.shares.iter().for_each(|&serials| self.assembly.settle(serials));
         let mut layout = None;
         for (position, &stamp) in (0..).zip(&segment.index.steps) {

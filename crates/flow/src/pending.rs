@@ -82,6 +82,15 @@ impl Pending {
         }
     }
 
+    /// With `ready` empty, fills it from a step that waited for those sealed since.
+    pub fn promote_next(&mut self) {
+        let follows = |step: &&Step| step.stamp.previous.is_some_and(|p| self.sealed.contains(&p));
+        let mut complete = self.waiting.values().filter(|step| step.shares.len() == self.ranks);
+        if let Some(first) = complete.find(follows).map(|step| step.stamp.number) {
+            self.promote(first, false);
+        }
+    }
+
     /// With `ready` empty, fills it from the first complete step, whatever is missing before that.
     pub fn promote_stranded(&mut self) -> bool {
         let complete = self.waiting.values().find(|step| step.shares.len() == self.ranks);

@@ -29,6 +29,8 @@ use crate::{
 pub struct Source {
     pub target: Target,
     way: Way,
+    /// How long a read waits for a hub that is away; `None` for ever.
+    patience: Option<Duration>,
 }
 
 enum Way {
@@ -39,11 +41,20 @@ enum Way {
 impl Source {
     /// Without `invites`, the user's are used.
     pub fn new(target: Target, invites: Vec<Invite>) -> Arc<Self> {
+        Self::with_patience(target, invites, Some(Duration::ZERO))
+    }
+
+    /// For a follower, whose reads outlast an outage as its wait for steps does.
+    pub fn with_patience(
+        target: Target,
+        invites: Vec<Invite>,
+        patience: Option<Duration>,
+    ) -> Arc<Self> {
         let way = match &target {
             Target::Folder(path) => Way::Folder(Catalog::new(path.clone(), None)),
             Target::Hub(address) => Way::Hub(Client::new(address.clone(), invites)),
         };
-        Arc::new(Self { target, way })
+        Arc::new(Self { target, way, patience })
     }
 
     /// What is new since `cursor`, after waiting up to `wait` for something to be.
@@ -85,7 +96,9 @@ impl Source {
             let out = out.split_off_mut(..part.bytes() as usize).unwrap_or_default();
             match &self.way {
                 Way::Folder(catalog) => catalog.read(&part, out)?,
-                Way::Hub(client) => client.call_into(Route::Slice, &part, out)?,
+                Way::Hub(client) => {
+                    persistently(self.patience, || client.call_into(Route::Slice, &part, out))?
+                }
             }
         }
         Ok(())

@@ -17,7 +17,7 @@ use fluxline_store::disk::{LazyFile, create_folder, disk_space, sync_folder};
 
 use crate::{
     Target,
-    frame_file::{Appender, SPOOL_ENDING, Scanner, filed_length},
+    frame_file::{Appender, SPOOL_ENDING, Scanner, filed_length, read_frame},
 };
 
 /// Names the target. Its lock shows that a process is using the folder.
@@ -25,6 +25,13 @@ const TARGET_FILE: &str = "target";
 const DAMAGED_ENDING: &str = "damaged";
 /// A file is deleted once all of it is acknowledged, so this is how finely space comes back.
 const FILE_BYTES: u64 = 64 << 20;
+
+/// Begins the names of the folders in which a relay keeps its spools, one for each target.
+pub const RELAY_PREFIX: &str = "to-";
+
+fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
 
 /// Consecutive frames in a spool file.
 #[derive(Clone)]
@@ -209,10 +216,13 @@ pub struct Adopted {
 }
 
 impl Leftover {
-    /// Those in `root`, or `root` itself if it is one.
+    /// Those in `root`, which may be a relay's, or `root` itself if it is one.
     pub fn find(root: &Path) -> Vec<Self> {
-        let children = fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut folders: Vec<_> = children.chain([root.to_owned()]).collect();
+        let relayed = children(root).filter(|folder| {
+            folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(RELAY_PREFIX))
+        });
+        let nested = relayed.flat_map(|folder| children(&folder));
+        let mut folders: Vec<_> = children(root).chain(nested).chain([root.to_owned()]).collect();
         folders.sort();
         let read = |folder: PathBuf| {
             let target = fs::read_to_string(folder.join(TARGET_FILE)).ok()?;
@@ -225,18 +235,16 @@ impl Leftover {
         folders.into_iter().filter_map(read).collect()
     }
 
-    pub fn rank(&self) -> u32 {
-        let name = self.folder.file_name().unwrap_or_default().to_string_lossy();
-        name.rsplit('.')
-            .nth(1)
-            .and_then(|part| part.strip_prefix("rank-")?.parse().ok())
-            .unwrap_or(0)
+    /// Read from the head of a file, so it is cheap.
+    pub fn opening(&self) -> Option<Opening> {
+        let read =
+            |path: PathBuf| read_frame(&File::open(&path).ok()?, &path, 0).ok()?.opening().ok();
+        self.files().into_iter().find_map(read)
     }
 
     /// Its files of frames, those set aside as damaged included.
     pub fn files(&self) -> Vec<PathBuf> {
-        let paths =
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let paths = children(&self.folder);
         let is_own = |path: &PathBuf| match path.extension().and_then(|ending| ending.to_str()) {
             Some(DAMAGED_ENDING) => !path.with_extension(&SPOOL_ENDING[1..]).exists(),
             ending => ending == Some(&SPOOL_ENDING[1..]),

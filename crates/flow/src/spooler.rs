@@ -141,6 +141,11 @@ impl Spooler {
 
     /// Keeps the rate current and reports changes in the link. Returns whether a tick has passed.
     fn watch(&mut self, state: &mut State, spool: Option<&Spool>, now: Instant) -> bool {
+        if state.queue.oldest_volatile().is_none_or(|born| now - born < TICK)
+            && state.health.failing.is_none()
+        {
+            state.spool_problem = None;
+        }
         let health = &state.health;
         // A link that drops and comes straight back is not worth a word.
         let lasting = health.problem.as_ref().filter(|cause| {

@@ -25,7 +25,7 @@ use fluxline_model::{
 use crate::{
     Options, Target,
     backlog::Backlog,
-    courier::{Courier, spawn},
+    courier::{Courier, Manner, spawn},
     drain::drain,
     reader::{Source, persistently},
     share::ShareWriter,
@@ -145,8 +145,12 @@ impl Writer {
         opening.validate()?;
 
         let mut leftovers = options.spool.as_deref().map(Leftover::find).unwrap_or_default();
-        leftovers.retain(|left| left.target == target.to_string() && left.rank() % ranks == rank);
-        let courier = Courier::start(target, opening.clone(), options, SPOOL_AGE)?;
+        leftovers.retain(|left| {
+            left.target == target.to_string()
+                && left.opening().map_or(0, |o| o.rank) % ranks == rank
+        });
+        let manner = Manner { age: SPOOL_AGE, held_back: !leftovers.is_empty() };
+        let courier = Courier::start(target, opening.clone(), options, manner)?;
         let backlog = courier.backlog.clone();
         let begun = Instant::now();
         let problem = backlog.wait_until(None, |state| {
@@ -326,10 +330,15 @@ impl Writer {
             return Ok(());
         }
         if !self.closing {
-            if !self.puts.is_empty() && !abandon {
+            // The writer that resumes this work will put them again.
+            let resumed_later = outcome == Outcome::Paused && self.opening.launch.resume.is_some();
+            let ended = self.last_step;
+            if !self.puts.is_empty() && !abandon && !resumed_later {
                 self.end_last_puts()?;
             }
-            let closing = Closing { outcome, last_step: self.last_step };
+            // Other ranks may have no such last puts, and then that step is not missing.
+            let last_step = if self.opening.launch.ranks > 1 { ended } else { self.last_step };
+            let closing = Closing { outcome, last_step };
             self.backlog
                 .push(Frame::close(&self.opening, self.share.label.serial, &closing)?, None);
             self.closing = true;
@@ -352,11 +361,12 @@ impl Writer {
     }
 
     fn end_last_puts(&mut self) -> Result<()> {
-        let hidden = self.only_static_puts && self.opening.launch.ranks == 1;
+        let (hidden, alone) = (self.only_static_puts, self.opening.launch.ranks == 1);
         let number = self.last_step.map_or(0, |last| last + 1).min(MAX_STEP);
-        if !hidden {
+        if !hidden || !alone {
+            let proviso = if alone { "" } else { ", which is readable only if every rank has it" };
             notice(format_args!(
-                "variables were put after the last end_step(); they are stored as step {number}"
+                "variables were put after the last end_step(); they go in step {number}{proviso}"
             ));
         }
         self.end(Stamp { number, time: f64::NAN, previous: self.last_step, hidden })
@@ -390,7 +400,6 @@ fn send_first(
     backlog: &Arc<Backlog>,
     options: &Options,
 ) -> Result<JoinHandle<()>> {
-    backlog.lock().held_back = true;
     let (backlog, options) = (backlog.clone(), options.clone());
     spawn("drain", move || {
         let drained = drain(leftovers, None, &options, true, &mut |_, _, moving| {

@@ -133,6 +133,7 @@ impl Landers {
             landed
         });
         self.active.lock().retain(|_, other| !Arc::ptr_eq(other, lander));
+        lander.held_back.lock().clear();
         self.runs.changed(folder);
         if let Err(cause) = landed {
             if cause.kind != Kind::Conflict {

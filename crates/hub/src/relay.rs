@@ -1,10 +1,22 @@
 //! The relay: it spools each writer's frames, acknowledges them, and forwards a copy to each hub.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use fluxline_flow::{Options, Target, courier::Courier, reader::Source, spool::Leftover};
+use fluxline_flow::{
+    Options, Target,
+    courier::{Courier, Manner},
+    reader::Source,
+    spool::{Leftover, RELAY_PREFIX},
+};
 use fluxline_link::{Address, protocol::Stats, sender::Outbox};
-use fluxline_model::{Kind, Opening, Result, frame::Frame, listing::Resumption, names::RunPath};
+use fluxline_model::{
+    Kind, Opening, Result, frame::Frame, listing::Resumption, names::RunPath, record::checksum,
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -33,55 +45,70 @@ impl Inbox for Copies {
     }
 }
 
+/// One writer's frames on their way to one hub.
+struct Forward {
+    courier: Arc<Courier>,
+    launch: (u64, String),
+    since: Instant,
+}
+
+impl Forward {
+    fn new(opening: &Opening, start: impl FnOnce(Manner) -> Result<Courier>) -> Result<Self> {
+        let launch = (opening.launch.started, opening.launch.name.clone());
+        let courier = Arc::new(start(Manner { age: Duration::ZERO, held_back: true })?);
+        Ok(Self { courier, launch, since: Instant::now() })
+    }
+
+    /// What an earlier launch of the run had left here goes first, or followers would skip it.
+    fn waits_for(&self, other: &Self) -> bool {
+        let earlier = other.launch.0 < self.launch.0 && other.launch.1 != self.launch.1;
+        earlier && other.courier.target == self.courier.target && {
+            let state = other.courier.backlog.lock();
+            let undelivered = state.queue.oldest().is_some_and(|born| born <= self.since);
+            undelivered && (state.held_back || !other.courier.is_blocked(&state, other.since))
+        }
+    }
+}
+
+/// By target and writer.
+type Forwards = HashMap<(String, u64), Forward>;
+
+fn release(forwards: &Forwards) {
+    for forward in forwards.values().filter(|forward| forward.courier.backlog.lock().held_back) {
+        if !forwards.values().any(|other| forward.waits_for(other)) {
+            forward.courier.backlog.change(|state| state.held_back = false);
+        }
+    }
+}
+
 pub struct Relay {
     hubs: Vec<Address>,
     spool: PathBuf,
     options: Options,
-    /// By target and writer.
-    couriers: Mutex<HashMap<(String, u64), Arc<Courier>>>,
+    forwards: Mutex<Forwards>,
     log: Log,
 }
 
 impl Relay {
     /// Goes on with whatever an earlier relay left in `spool`.
-    pub fn new(
-        hubs: Vec<Address>,
-        spool: PathBuf,
-        options: Options,
-        log: Log,
-    ) -> Result<Arc<Self>> {
-        let mut couriers = HashMap::new();
-        for leftover in Self::folders(&spool).iter().flat_map(|folder| Leftover::find(folder)) {
+    pub fn new(hubs: Vec<Address>, spool: PathBuf, options: Options, log: Log) -> Arc<Self> {
+        let (mut forwards, mut leftovers) = (Forwards::new(), Leftover::find(&spool));
+        leftovers.sort_by_cached_key(|left| left.opening().map(|opening| opening.launch.started));
+        for leftover in leftovers {
             let resumed = leftover.adopt(options.spool_limit, &mut || Ok(())).and_then(|adopted| {
                 let Some(adopted) = adopted else { return Ok(None) };
-                let key = (leftover.target.clone(), adopted.opening.writer);
-                let courier = Courier::resume(
-                    Target::parse(&leftover.target)?,
-                    adopted,
-                    &options,
-                    Duration::ZERO,
-                )?;
-                Ok(Some((key, Arc::new(courier))))
+                let (opening, target) = (adopted.opening.clone(), Target::parse(&leftover.target)?);
+                let forward = Forward::new(&opening, |manner| {
+                    Courier::resume(target, adopted, &options, manner)
+                })?;
+                Ok(Some(((leftover.target.clone(), opening.writer), forward)))
             });
             match resumed {
-                Ok(courier) => couriers.extend(courier),
+                Ok(forward) => forwards.extend(forward),
                 Err(cause) => log.say(format_args!("{} stays: {cause}", leftover.folder.display())),
             }
         }
-        Ok(Arc::new(Self { hubs, spool, options, couriers: Mutex::new(couriers), log }))
-    }
-
-    fn folders(spool: &std::path::Path) -> Vec<PathBuf> {
-        let mut folders: Vec<_> = std::fs::read_dir(spool)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect();
-        folders.retain(|folder| {
-            folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"to-"))
-        });
-        folders
+        Arc::new(Self { hubs, spool, options, forwards: Mutex::new(forwards), log })
     }
 
     fn targets(&self, run: &RunPath) -> Result<Vec<Address>> {
@@ -92,27 +119,23 @@ impl Relay {
     }
 
     pub fn admit(&self, run: &RunPath, opening: &Opening) -> Result<Arc<dyn Inbox>> {
-        let mut couriers = self.couriers.lock();
+        let mut forwards = self.forwards.lock();
         let mut copies = Vec::new();
         for address in self.targets(run)? {
             let key = (address.to_string(), opening.writer);
-            if !couriers.contains_key(&key) {
-                // A drain to one hub must not meet the same writer's folder for another.
-                let hash = fluxline_model::record::checksum(key.0.as_bytes());
-                let options = Options {
-                    spool: Some(self.spool.join(format!("to-{hash:016x}"))),
-                    ..self.options.clone()
+            if !forwards.contains_key(&key) {
+                // One writer has a folder of the same name for each hub.
+                let folder = format!("{RELAY_PREFIX}{:016x}", checksum(key.0.as_bytes()));
+                let options =
+                    Options { spool: Some(self.spool.join(folder)), ..self.options.clone() };
+                let start = |manner| {
+                    Courier::start(Target::Hub(address), opening.clone(), &options, manner)
                 };
-                let courier = Courier::start(
-                    Target::Hub(address),
-                    opening.clone(),
-                    &options,
-                    Duration::ZERO,
-                )?;
-                couriers.insert(key.clone(), Arc::new(courier));
+                forwards.insert(key.clone(), Forward::new(opening, start)?);
             }
-            copies.push(couriers[&key].clone());
+            copies.push(forwards[&key].courier.clone());
         }
+        release(&forwards);
         Ok(Arc::new(Copies(copies)))
     }
 
@@ -130,32 +153,40 @@ impl Relay {
         Ok(answers.into_iter().min_by_key(|answer| answer.last_step).filter(|_| agreed))
     }
 
-    /// Ends the couriers that have delivered everything and have no writer.
+    /// Starts the couriers whose turn has come, and ends those with no writer and nothing left.
     pub fn tidy(&self) {
-        let idle = |_: &(String, u64), courier: &mut Arc<Courier>| {
+        let idle = |_: &(String, u64), Forward { courier, .. }: &mut Forward| {
             Arc::strong_count(courier) == 1 && courier.backlog.lock().queue.is_empty()
         };
-        let ended: Vec<_> = self.couriers.lock().extract_if(idle).collect();
-        for ((target, _), courier) in ended {
-            self.log
-                .say(format_args!("forwarded {} steps to {target}", courier.backlog.stats().steps));
-            let root =
-                courier.spool_folder.as_ref().and_then(|folder| folder.parent()).map(PathBuf::from);
+        let ended: Vec<_> = self.forwards.lock().extract_if(idle).collect();
+        release(&self.forwards.lock());
+        for ((target, _), Forward { courier, .. }) in ended {
+            let steps = courier.backlog.stats().steps;
+            self.log.say(format_args!("forwarded {steps} steps to {target}"));
+            let root = courier.spool_folder.as_ref().and_then(|f| f.parent()).map(PathBuf::from);
             drop(courier);
             let _ = root.map(std::fs::remove_dir);
         }
     }
 
-    pub fn stats(&self) -> Vec<(String, Stats)> {
-        self.couriers
-            .lock()
-            .iter()
-            .map(|(key, courier)| (key.0.clone(), courier.backlog.stats()))
-            .collect()
+    /// Only for the runs at or below a path: others' names are not the caller's business.
+    pub fn stats(&self, below: &RunPath) -> Vec<(String, Stats)> {
+        let roots = self.targets(below).unwrap_or_default();
+        let shown = |target: &Target| {
+            let Target::Hub(address) = target else { return false };
+            let under = |root: &Address| {
+                root.authority() == address.authority() && address.path.is_within(&root.path)
+            };
+            below.as_str().is_empty() || roots.iter().any(under)
+        };
+        let forwards = self.forwards.lock();
+        let couriers = forwards.values().map(|forward| &forward.courier);
+        let couriers = couriers.filter(|courier| shown(&courier.target));
+        couriers.map(|courier| (courier.target.to_string(), courier.backlog.stats())).collect()
     }
 
     pub fn stop(&self) {
         self.tidy();
-        self.couriers.lock().clear();
+        self.forwards.lock().clear();
     }
 }

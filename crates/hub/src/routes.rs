@@ -73,7 +73,7 @@ pub async fn answer(
             let text = shared.status.metrics(
                 held,
                 disk_space(&shared.root.path)?.0,
-                &shared.duty.forwarding(),
+                &shared.duty.forwarding(&caller.run),
             );
             return Ok((whole_body(text), "text/plain; version=0.0.4"));
         };
@@ -123,11 +123,9 @@ async fn dispatch(shared: Arc<Shared>, caller: Caller, body: Incoming) -> Result
     let runs = match (caller.route, &shared.duty) {
         (Route::Frames, _) => return intake::receive(shared, caller, body).await,
         (Route::Status, duty) => {
-            let (writers, mut forwarding) = (shared.status.writers(&run), duty.forwarding());
-            // Other runs' names are not this caller's business.
-            forwarding.retain(|(target, _)| {
-                run.as_str().is_empty() || target.ends_with(&run.to_string())
-            });
+            let (writers, mut forwarding) = (shared.status.writers(&run), duty.forwarding(&run));
+            let problems = forwarding.iter_mut().flat_map(|(_, stats)| &mut stats.problem);
+            problems.for_each(|text| *text = root.hide(text));
             return Ok(whole_body(json_line(
                 &serde_json::json!({ "writers": writers, "forwarding": forwarding }),
             )));

@@ -42,7 +42,7 @@ use crate::{
 };
 
 /// For frames that have arrived and are not yet on disk. Beyond it, connections wait.
-pub const MEMORY_BYTES: usize = 384 << 20;
+pub const MEMORY_BYTES: usize = 320 << 20;
 pub const MAX_CONNECTIONS: u64 = 4096;
 
 pub struct Settings {
@@ -70,10 +70,10 @@ impl Duty {
         }
     }
 
-    pub fn forwarding(&self) -> Vec<(String, Stats)> {
+    pub fn forwarding(&self, below: &RunPath) -> Vec<(String, Stats)> {
         match self {
             Self::Hub { .. } => Vec::new(),
-            Self::Relay(relay) => relay.stats(),
+            Self::Relay(relay) => relay.stats(below),
         }
     }
 }
@@ -129,7 +129,7 @@ impl Server {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder
             .enable_all()
-            .max_blocking_threads(64)
+            .max_blocking_threads(32)
             .thread_name("fluxline-hub")
             .build()
             .map_err(cannot_start)?;
@@ -143,9 +143,7 @@ impl Server {
         let wrote_invite =
             settings.invite.map(|path| gate.ensure_invite(&path)).transpose()?.unwrap_or(false);
         let duty = match settings.forward {
-            Some((hubs, options)) => {
-                Duty::Relay(Relay::new(hubs, root.path.clone(), options, log)?)
-            }
+            Some((hubs, options)) => Duty::Relay(Relay::new(hubs, root.path.clone(), options, log)),
             None => {
                 let runs = Runs::new(root.clone());
                 let landers = Landers::new(runs.clone(), log);
@@ -280,7 +278,7 @@ async fn serve(socket: TcpStream, acceptor: &TlsAcceptor, shared: &Arc<Shared>, 
 /// Gives back what is no longer in use.
 async fn tidy(shared: Arc<Shared>) {
     loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
         if shared.status.connections.load(Relaxed) == 0 {
             shared.pool.trim(MEMORY_BYTES / 2);
         }

@@ -11,7 +11,14 @@ pub fn write_private(path: &Path, text: &str) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).on("create the folder", folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder).on("write", path)?;
     file.write_all(text.as_bytes()).and_then(|()| file.as_file().sync_all()).on("write", path)?;
-    file.persist(path).map(drop).on("write", path)
+    file.persist(path).on("write", path)?;
+    sync_names(folder);
+    Ok(())
+}
+
+/// Makes a folder's names outlast a power cut, where its file system can.
+pub fn sync_names(folder: &Path) {
+    let _ = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

@@ -9,7 +9,7 @@ use fluxline_model::{Kind, OnPath, Result, error, fail, names::RunPath};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::secret::{sha256, write_private};
+use crate::secret::{sha256, sync_names, write_private};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -121,7 +121,9 @@ impl Tokens {
         if !path.exists() {
             fail!(NotFound, "there is no token {id}; `fluxline token list` shows them");
         }
-        fs::remove_file(&path).on("remove", &path)
+        fs::remove_file(&path).on("remove", &path)?;
+        sync_names(&self.folder);
+        Ok(())
     }
 
     /// Reads the token's file each time, so that revoking it takes effect at once.

@@ -4,7 +4,7 @@
 
 use std::{
     ops::{Deref, DerefMut},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use bytes::Bytes;
@@ -30,6 +30,12 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// The process's pool for reading frames back. One for each reader would add up.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Pool> = LazyLock::new(Pool::default);
+        &SHARED
+    }
+
     /// [`MAX_BODY`] bytes, holding whatever the last user left.
     pub fn take(&self) -> Result<Buffer> {
         let reused = self.idle.lock().pop();

@@ -129,6 +129,19 @@ impl Source {
         )))
     }
 
+    /// A source whose reads wait up to `timeout` for a hub that is away.
+    #[staticmethod]
+    fn patient(target: &str, invite: Option<PathBuf>, timeout: Option<f64>) -> PyResult<Self> {
+        let make = || {
+            Ok(reader::Source::with_patience(
+                Target::parse(target)?,
+                invites(invite)?,
+                duration(timeout)?,
+            ))
+        };
+        make().map(Self).map_err(raise)
+    }
+
     #[getter]
     fn target(&self) -> String {
         self.0.target.to_string()

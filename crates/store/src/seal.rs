@@ -9,6 +9,8 @@ use fluxline_model::{
     selection::{self, elements},
 };
 
+use parking_lot::{Condvar, Mutex};
+
 use crate::{
     block::{Block, check_agreement},
     gather::gather,
@@ -31,11 +33,34 @@ pub struct Destination<'a> {
     pub folder: &'a Path,
     pub launch: &'a Launch,
     pub rank: Option<u32>,
-    pub pool: &'a Pool,
+}
+
+/// A turn to seal. Each seal holds buffers, and a disk gains nothing from more than a few at once.
+struct Turn;
+
+static SEALING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+
+impl Turn {
+    const AT_ONCE: usize = 4;
+
+    fn wait() -> Self {
+        let mut sealing = SEALING.0.lock();
+        SEALING.1.wait_while(&mut sealing, |sealing| *sealing >= Self::AT_ONCE);
+        *sealing += 1;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *SEALING.0.lock() -= 1;
+        SEALING.1.notify_one();
+    }
 }
 
 /// Writes consecutive steps as one segment, or more where the plan cuts them. Returns their shares.
 pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<Vec<Serials>> {
+    let _turn = Turn::wait();
     let (mut outlines, mut sources, mut shares) = (Vec::new(), Vec::new(), Vec::new());
     for step in steps {
         let (entries, blocks): (_, Vec<_>) = join(step.blocks).into_iter().unzip();
@@ -53,7 +78,7 @@ pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<
         write_file(&path, contents, plan, |array, sink| {
             let pour = |&(step, entry): &(usize, usize)| match &sources[first + step][entry][..] {
                 [block] => block.pour(&mut *sink),
-                blocks => pour_joined(blocks, to.pool, sink),
+                blocks => pour_joined(blocks, sink),
             };
             array.sources.iter().try_for_each(pour)
         })?;
@@ -82,11 +107,11 @@ fn join(mut blocks: Vec<Block>) -> Vec<(Entry, Vec<Block>)> {
     entries
 }
 
-fn pour_joined(blocks: &[Block], pool: &Pool, sink: Sink) -> Result<()> {
+fn pour_joined(blocks: &[Block], sink: Sink) -> Result<()> {
     let field = &blocks[0].field;
     let size = field.variable.dtype.size as usize;
     for slab in selection::slabs(selection::whole(&field.shape), (MAX_BODY / size).max(1) as u64) {
-        let mut buffer = pool.sized(elements(&slab) as usize * size)?;
+        let mut buffer = Pool::shared().sized(elements(&slab) as usize * size)?;
         gather(blocks, &slab, &mut buffer)?;
         sink(buffer.freeze())?;
     }
