@@ -67,17 +67,23 @@ def test_a_restarted_relay_forwards_what_it_acknowledged(hub, relay_to, ending):
     wait_for(lambda: is_empty(relay))
 
 
-def test_launches_are_forwarded_in_order_so_a_follower_sees_no_gap(hub, relay_to):
-    relay = relay_to("relay", hub)
-    hub.kill()
-    write_run(f"{relay.url}/run", range(8), LARGE, final=False)
-    write_run(f"{relay.url}/run", [8])
-    relay.kill()
-    hub.start()
+@pytest.mark.parametrize("waiting_in", ["relay", "writer"])
+def test_launches_are_forwarded_in_order_so_a_follower_sees_no_gap(hub, relay_to, waiting_in):
+    # The cap gives the second launch time to overtake the first, if it may.
+    relay = relay_to("relay", hub, options=["--rate-limit", "8MB"])
     code = "print(*[step.number for step in fluxline.follow(sys.argv[1], timeout=60)])"
     follower = python(code, f"{hub.url}/run")
     wait_for(lambda: "listing /run" in hub.log.read_text())
-    relay.start()
+    if waiting_in == "writer":
+        relay.kill()
+        write_run(f"{relay.url}/run", range(8), LARGE, final=False, timeout=0)
+        relay.start()
+        write_run(f"{relay.url}/run", [8])
+    else:
+        write_run(f"{relay.url}/run", range(8), LARGE, final=False)
+        write_run(f"{relay.url}/run", [8])
+        relay.kill()
+        relay.start()
     assert follower.communicate(timeout=90)[0].split() == [str(step) for step in range(9)]
 
 
