@@ -64,7 +64,7 @@ def main() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 1 << 15), most))
     with scratch() as folder, hub(folder) as (url, process):
-        seconds = []
+        seconds: list[float] = []
         for frozen in (False, True):
             settle()
             seconds.append(crowd(f"{url}/{len(seconds)}", frozen))

@@ -4,6 +4,7 @@ SST listens on every interface, so this runs in a network namespace of its own.
 """
 
 import argparse
+import mmap
 import os
 import shutil
 import statistics
@@ -54,13 +55,27 @@ def time_sst(folder: Path, size: int, tuning: str) -> float:
     return size * (TOTAL // size) / (ended - begun) / 1e9
 
 
+def time_disk(folder: Path) -> float:
+    """The limit: direct writes of 16 MiB from one buffer, and one sync."""
+    block = mmap.mmap(-1, 16 << 20, mmap.MAP_PRIVATE)
+    block.madvise(mmap.MADV_HUGEPAGE)
+    block.write(os.urandom(len(block)))
+    file, begun = os.open(folder / "raw", os.O_CREAT | os.O_WRONLY | os.O_DIRECT), time.monotonic()
+    written = sum(os.write(file, block) for _ in range(TOTAL // len(block)))
+    os.fsync(file)
+    rate = written / (time.monotonic() - begun) / 1e9
+    os.close(file)
+    os.remove(folder / "raw")
+    return rate
+
+
 def throughput(url: str, folder: Path, size: int, rounds: int) -> None:
     trials = {}
     for tuning in sst.TUNINGS:
         settle()
         trials[tuning] = time_sst(folder, size, tuning)
     best = max(trials, key=trials.__getitem__)
-    ours, without_spool, theirs, memory = [], [], [], 0.0
+    ours, without_spool, theirs, raw, memory = [], [], [], [], 0.0
     for _ in range(rounds):
         settle()
         rate, grown = time_fluxline(url, folder, size, spool=True)
@@ -70,11 +85,13 @@ def throughput(url: str, folder: Path, size: int, rounds: int) -> None:
         without_spool.append(time_fluxline(url, folder, size, spool=False)[0])
         settle()
         theirs.append(time_sst(folder, size, best))
-    rate, plain, peer = map(statistics.median, (ours, without_spool, theirs))
+        settle()
+        raw.append(time_disk(folder))
+    rate, plain, peer, disk = map(statistics.median, (ours, without_spool, theirs, raw))
     print(
         f"steps of {size / 1e6:g} MB: Fluxline {rate:.2f} GB/s ({plain:.2f} with no spool), "
         f"SST {peer:.2f} GB/s ({best}): {rate / peer:.2f}x, "
-        f"target 1.5x {verdict(rate >= 1.5 * peer)}\n"
+        f"target 1.5x {verdict(rate >= 1.5 * peer)}; the bare disk takes {disk:.2f} GB/s\n"
         f"  the writer grew by {memory:.0f} MB, target {BUFFER_MB} + 200 MB "
         f"{verdict(memory <= BUFFER_MB + 200)}"
     )

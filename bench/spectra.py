@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import scipy.fft
 import scipy.signal
-from fluxline.spectral import cross_spectra
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped, unused-ignore]
+
+from fluxline.spectral import cross_spectra
 
 FS = 500e3
 RESULTS = ("power", "coherence", "phase", "correlation")

@@ -9,18 +9,19 @@ import zipfile
 import zlib
 from pathlib import Path
 
-import fluxline.sources
 import h5netcdf
 import h5py
 import numpy as np
 import psutil
 import pytest
 import scipy.io
-from fluxline.errors import FluxlineError, InvalidError, NotFoundError, StorageError
-from fluxline.sources import open_recording, windows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+
+import fluxline.sources
+from fluxline.errors import FluxlineError, InvalidError, NotFoundError, StorageError
+from fluxline.sources import open_recording, windows
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "signals"
 

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.signal
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from fluxline import spectral
 from fluxline.errors import InvalidError
 from fluxline.spectral import cross_spectra
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 ROOT = Path(__file__).resolve().parents[1]
 FS = 5e5

@@ -118,7 +118,8 @@ class _Snapshot:
         if name not in self._forms:
             if name not in self.stepped:
                 raise NotFoundError(f"no step has {name!r} since the run was refreshed")
-            by_layout, fields = self.stepped[name], []
+            by_layout = self.stepped[name]
+            fields: list[_core.Field] = []
             known: dict[tuple[Any, ...], int] = {}
             form_of = np.full(len(self._layouts), -1)
             for layout, field in by_layout.items():

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Writer:
         ranks: int = 1,
         launch: str | None = None,
         buffer: int | str | None = None,
-        spool: Path | Literal[False] | None = None,
+        spool: Path | bool | None = None,
         attrs: Mapping[str, object] | None = None,
         resume: str | None = None,
         invite: Path | None = None,
@@ -75,9 +75,11 @@ class Writer:
         if comm is not None:
             rank, ranks = comm.Get_rank(), comm.Get_size()
             launch = comm.bcast(launch or _core.new_launch_name(), root=0)
+        # A batch system's job id makes a good name.
+        launch = None if launch is None else str(launch)
         options = option_texts(
             buffer=buffer,
-            spool=spool,
+            spool=None if spool is True else spool,
             spool_limit=spool_limit,
             rate_limit=rate_limit,
             connections=connections,
@@ -115,7 +117,7 @@ class Writer:
         else:
             array = storable(value, repr(name), pad_text=not static)
         described = within = None
-        if not (dims is units is coords is static is attrs is None):
+        if not (dims is coords is None and units is None and static is None and attrs is None):
             given = None if attrs is None else storable_attrs(attrs)
             described = (_names(dims), units, _names(coords), static, given)
         if not (shape is start is None):

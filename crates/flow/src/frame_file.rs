@@ -13,7 +13,7 @@ use fluxline_model::{
     Kind, OnPath, Result,
     buffer::Pool,
     codec::Codec,
-    frame::{Frame, HEADER_BYTES, Header, MAGIC, pack_all},
+    frame::{Frame, HEADER_BYTES, Header, Label, MAGIC, pack_all},
 };
 use fluxline_store::disk::{LazyFile, sync_folder, write_pieces};
 
@@ -154,7 +154,7 @@ impl Scanner {
 }
 
 /// The label of the frame at `position`, if its header is sound.
-pub fn read_label(name: &LazyFile, position: u64) -> Option<fluxline_model::frame::Label> {
+pub fn read_label(name: &LazyFile, position: u64) -> Option<Label> {
     let mut header = [0; HEADER_BYTES];
     name.open().ok()?.read_exact_at(&mut header, position).ok()?;
     Some(Header::decode(&header).ok()?.label)

@@ -278,17 +278,12 @@ impl LaunchFiles {
         Ok(blocks)
     }
 
-    /// A message for each stretch of a spool or roster that fails its checksum.
-    pub fn damaged_frames(&self) -> Vec<String> {
-        let spools = self.spools.values().map(|(file, scanner)| (&**file, scanner));
-        let rosters = self.rosters.values().map(|(file, scanner)| (file, scanner));
-        let describe = |(file, scanner): (&LazyFile, &Scanner)| -> Vec<_> {
-            let path = file.path.display();
-            scanner
-                .damage()
-                .map(|at| format!("bytes {} to {} of {path} fail their checksum", at.start, at.end))
-                .collect()
-        };
-        spools.chain(rosters).flat_map(describe).collect()
+    /// Its spools and rosters.
+    pub fn frame_files(&self) -> Vec<PathBuf> {
+        self.spools
+            .keys()
+            .chain(self.rosters.keys())
+            .map(|name| self.folder.path.join(name))
+            .collect()
     }
 }

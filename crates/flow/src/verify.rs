@@ -1,9 +1,14 @@
 //! Checking every stored byte of a run or a spool, and naming what is damaged.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use fluxline_model::{
-    Result, fail,
+    Kind, Result, Stamp, fail,
     frame::{Label, Role},
     timeline::Timeline,
 };
@@ -11,9 +16,9 @@ use fluxline_store::{block::check_agreement, disk::LazyFile};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    assembly::{Added, Assembly, Kept},
+    assembly::{Added, Assembly, Kept, Key, key_of},
     catalog::Catalog,
-    frame_file::Scanner,
+    frame_file::{Scanner, read_label},
     spool::Leftover,
 };
 
@@ -68,8 +73,11 @@ pub fn verify_run(
             report.steps += u64::from(!stamp.hidden);
         }
         let (segments, frames) = catalog
-            .with_launch(&name, |files| Ok((files.segments.clone(), files.damaged_frames())))?;
-        report.problems.extend(frames);
+            .with_launch(&name, |files| Ok((files.segments.clone(), files.frame_files())))?;
+        // Their steps are counted above.
+        let mut spooled = Report::default();
+        verify_frames(frames, &mut spooled, &mut |_| progress(report.bytes, total))?;
+        report.problems.extend(spooled.problems);
         report.problems.extend(
             segments.iter().filter_map(|s| s.verify_structure().err()).map(|cause| cause.message),
         );
@@ -85,59 +93,69 @@ pub fn verify_spool(
     let leftovers = Leftover::find(folder);
     let (mut report, total) = (Report::default(), leftovers.iter().map(Leftover::bytes).sum());
     for leftover in &leftovers {
-        let (mut assembly, mut steps, mut damaged) =
-            (Assembly::default(), BTreeMap::new(), Vec::new());
-        for path in leftover.files() {
-            let (file, mut scanner) = (Arc::new(LazyFile::new(path)), Scanner::default());
-            scanner.scan_all(&file, |frame, position| {
-                if matches!(frame.label.role, Role::Data | Role::End)
-                    && let Added::Whole(stamp) =
-                        assembly.add(&frame, Kept::Filed(file.clone(), position))?
-                {
-                    steps.insert(frame.label.serial, stamp);
-                }
-                report.bytes += frame.body.len() as u64;
-                progress(report.bytes, total)
-            })?;
-            damaged.extend(scanner.damage().map(|range| (file.clone(), range.clone())));
-        }
-        report.steps += steps.len() as u64;
-        for (file, range) in damaged {
-            let label = crate::frame_file::read_label(&file, range.start);
-            let step = label.map_or("its header is lost".to_owned(), |label| {
-                name_step(&label, &steps, &assembly)
-            });
-            let path = file.path.display();
-            report.problems.push(format!(
-                "bytes {} to {} of {path} fail their checksum: {step}",
-                range.start, range.end
-            ));
-        }
+        verify_frames(leftover.files(), &mut report, &mut |done| progress(done, total))?;
     }
     Ok((!leftovers.is_empty()).then_some(report))
 }
 
+/// Checks files of frames that belong together.
+fn verify_frames(
+    paths: Vec<PathBuf>,
+    report: &mut Report,
+    progress: &mut dyn FnMut(u64) -> Result<()>,
+) -> Result<()> {
+    let (mut assembly, mut whole, mut damaged) = (Assembly::default(), BTreeMap::new(), Vec::new());
+    for path in paths {
+        let (file, mut scanner) = (Arc::new(LazyFile::new(path)), Scanner::default());
+        let scanned = scanner.scan_all(&file, |frame, position| {
+            if matches!(frame.label.role, Role::Data | Role::End)
+                && let Added::Whole(stamp) =
+                    assembly.add(&frame, Kept::Filed(file.clone(), position))?
+            {
+                whole.insert(key_of(&frame.label), stamp);
+            }
+            report.bytes += frame.body.len() as u64;
+            progress(report.bytes)
+        });
+        // A live spool may be delivered and deleted meanwhile.
+        scanned.or_else(|cause| if cause.kind == Kind::NotFound { Ok(()) } else { Err(cause) })?;
+        damaged.extend(scanner.damage().map(|range| (file.clone(), range.clone())));
+    }
+    report.steps += whole.len() as u64;
+    for (file, Range { start, end }) in damaged {
+        let loss = match read_label(&file, start) {
+            Some(label) if whole.contains_key(&key_of(&label)) => {
+                "another copy is sound".to_owned()
+            }
+            Some(label) if matches!(label.role, Role::Data | Role::End) => {
+                name_step(&label, &whole, &assembly)
+            }
+            Some(label) => format!("rank {}'s opening or closing is lost", label.rank),
+            None => "a frame's header is lost, and its step with it".to_owned(),
+        };
+        let path = file.path.display();
+        report
+            .problems
+            .push(format!("bytes {start} to {end} of {path} fail their checksum: {loss}"));
+    }
+    Ok(())
+}
+
 /// A damaged share's manifest may be gone with it, but its neighbours tell which step it is.
-fn name_step(
-    label: &Label,
-    whole: &BTreeMap<u64, fluxline_model::Stamp>,
-    assembly: &Assembly,
-) -> String {
-    let next = whole.get(&(label.serial + 1)).and_then(|next| next.previous);
-    let before = whole.range(..label.serial).next_back();
-    let step = match (next, before) {
+fn name_step(label: &Label, whole: &BTreeMap<Key, Stamp>, assembly: &Assembly) -> String {
+    let (writer, serial) = key_of(label);
+    let next = whole.get_key_value(&(writer, serial + 1));
+    let before = whole.range((writer, 0)..(writer, serial)).next_back();
+    let step = match (next.and_then(|next| next.1.previous), before) {
         (Some(number), _) => format!("step {number}"),
-        (None, Some((serial, stamp))) => {
-            format!("the step {} after step {}", label.serial - serial, stamp.number)
+        (None, Some((key, stamp))) => {
+            format!("the step {} after step {}", serial - key.1, stamp.number)
         }
-        (None, None) => format!("step number {} of its writer, counted from 0", label.serial),
+        (None, None) => format!("its writer's step {serial}, counted from 0,"),
     };
-    let neighbour = assembly
-        .keys()
-        .find(|key| key.1.abs_diff(label.serial) == 1)
-        .and_then(|key| assembly.get(key));
+    let beside = next.or(before).and_then(|(&key, _)| assembly.get(key));
     let names: Vec<_> =
-        neighbour.iter().flat_map(|share| &share.puts).map(|put| put.field.name()).collect();
+        beside.iter().flat_map(|share| &share.puts).map(|put| put.field.name()).collect();
     let like = if names.is_empty() {
         String::new()
     } else {

@@ -49,23 +49,22 @@ impl Inbox for Copies {
 struct Forward {
     courier: Arc<Courier>,
     launch: (u64, String),
-    since: Instant,
 }
 
 impl Forward {
     fn new(opening: &Opening, start: impl FnOnce(Manner) -> Result<Courier>) -> Result<Self> {
         let launch = (opening.launch.started, opening.launch.name.clone());
         let courier = Arc::new(start(Manner { age: Duration::ZERO, held_back: true })?);
-        Ok(Self { courier, launch, since: Instant::now() })
+        Ok(Self { courier, launch })
     }
 
-    /// What an earlier launch of the run had left here goes first, or followers would skip it.
-    fn waits_for(&self, other: &Self) -> bool {
+    /// What an earlier launch of the run had here by `since` goes first, or followers would skip it.
+    fn waits_for(&self, other: &Self, since: Instant) -> bool {
         let earlier = other.launch.0 < self.launch.0 && other.launch.1 != self.launch.1;
         earlier && other.courier.target == self.courier.target && {
             let state = other.courier.backlog.lock();
-            let undelivered = state.queue.oldest().is_some_and(|born| born <= self.since);
-            undelivered && (state.held_back || !other.courier.is_blocked(&state, other.since))
+            let undelivered = state.queue.oldest().is_some_and(|born| born <= since);
+            undelivered && (state.held_back || !other.courier.is_blocked(&state, since))
         }
     }
 }
@@ -73,10 +72,16 @@ impl Forward {
 /// By target and writer.
 type Forwards = HashMap<(String, u64), Forward>;
 
+/// A launch's turn is judged from its first frame: its writer sends its predecessors' before that.
 fn release(forwards: &Forwards) {
-    for forward in forwards.values().filter(|forward| forward.courier.backlog.lock().held_back) {
-        if !forwards.values().any(|other| forward.waits_for(other)) {
-            forward.courier.backlog.change(|state| state.held_back = false);
+    for forward in forwards.values() {
+        let backlog = &forward.courier.backlog;
+        let first_frame =
+            Some(backlog.lock()).filter(|s| s.held_back).and_then(|s| s.queue.oldest());
+        if first_frame
+            .is_some_and(|at| !forwards.values().any(|other| forward.waits_for(other, at)))
+        {
+            backlog.change(|state| state.held_back = false);
         }
     }
 }
@@ -135,7 +140,6 @@ impl Relay {
             }
             copies.push(forwards[&key].courier.clone());
         }
-        release(&forwards);
         Ok(Arc::new(Copies(copies)))
     }
 

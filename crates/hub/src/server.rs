@@ -278,7 +278,7 @@ async fn serve(socket: TcpStream, acceptor: &TlsAcceptor, shared: &Arc<Shared>, 
 /// Gives back what is no longer in use.
 async fn tidy(shared: Arc<Shared>) {
     loop {
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
         if shared.status.connections.load(Relaxed) == 0 {
             shared.pool.trim(MEMORY_BYTES / 2);
         }

@@ -2,10 +2,15 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-Advance = Callable[[float, float | None], None]
+from fluxline.reporting import Advance
+
+
+def say(line: str) -> None:
+    """A remark on work in hand goes to standard error, which leaves the output to results."""
+    print(printable(line), file=sys.stderr)
 
 
 def size(count: float) -> str:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fluxline.cli.display import printable, progress, size
-from fluxline.cli.remarks import say
+from fluxline.cli.display import printable, progress, say, size
 from fluxline.reporting import counted
 
 
