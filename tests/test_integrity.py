@@ -150,6 +150,22 @@ def test_a_torn_spool_is_not_damage(hub, cli, tmp_path):
     assert (run.state, run.steps.tolist()) == ("open", [0, 1])
 
 
+def test_a_torn_roster_is_not_damage_once_it_is_written_over(hub, cli):
+    url = f"{hub.url}/run"
+    with fluxline.Writer(url) as out:
+        put_steps(out, [0])
+        wait_for(lambda: out.stats.steps_waiting == 0)
+        hub.kill()
+        # Most of an opening, which is longer than the closing that will take its place.
+        (roster,) = hub.root.glob("run/*/*.roster")
+        roster.write_bytes((roster.read_bytes() * 2)[:-1])
+        hub.start()
+        put_steps(out, [1])
+        wait_for(lambda: out.stats.steps_waiting == 0)
+    assert_stored(url, range(2))
+    assert "all sound" in cli("verify", url).stdout
+
+
 def test_flips_on_the_wire_only_cost_a_new_connection(hub):
     with Proxy(hub.port) as proxy:
         with fluxline.Writer(f"{proxy.url}/run") as out:
