@@ -85,10 +85,6 @@ impl Assembly {
         self.shares.get(&key)
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = Key> {
-        self.shares.keys().copied()
-    }
-
     /// Forgets these shares, and ignores their frames from now on.
     pub fn settle(&mut self, Serials { writer, first, last }: Serials) {
         if first <= last {

@@ -96,6 +96,11 @@ impl Scanner {
         self.skipped.iter().chain(&self.bad_tail)
     }
 
+    /// Whether there is damage that a sound frame follows, which no torn write explains.
+    pub fn has_skipped(&self) -> bool {
+        !self.skipped.is_empty()
+    }
+
     pub fn scan_all(
         &mut self,
         name: &LazyFile,

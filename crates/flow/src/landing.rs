@@ -129,6 +129,10 @@ impl<R> Landing<R> {
             abandoned.extend(after_closing(&frame));
             roster.note(&frame)
         })?;
+        // What is left of a torn frame would look like damage behind a shorter one.
+        if scanner.damage().next().is_none() {
+            file.set_len(scanner.position).on("write", &path)?;
+        }
         file.sync_data().on("sync", &path)?;
         let launch = roster.launch.as_ref().or(launch);
         let ranks = launch.ok_or_else(|| error!(NotFound, "{} is empty", path.display()))?.ranks;

@@ -107,8 +107,18 @@ impl LaunchFiles {
         let growing = self.spools.values().map(|spool| modified(&spool.0.path));
         self.status.heard =
             growing.chain([self.folder.modified, self.status.heard]).max().unwrap_or(0);
-        self.status.damage = self.unreadable.values().cloned().collect();
+        self.status.damage =
+            self.unreadable.values().cloned().chain(self.lost_in_spool()).collect();
         Ok(())
+    }
+
+    /// A gap in an open launch is a step on its way, unless a damaged spool explains it.
+    fn lost_in_spool(&self) -> Option<String> {
+        let (spool, _) = self.spools.values().find(|spool| spool.1.has_skipped())?;
+        let absent = |step: &u64| !self.steps.get(step).is_some_and(|step| step.listed);
+        let step = self.contents.steps.iter().filter_map(|step| step.0.previous).find(absent)?;
+        let path = spool.path.display();
+        Some(format!("step {step} is missing, as {path} is damaged; salvage=True reads the rest"))
     }
 
     fn note_files(&mut self, names: &[String]) {

@@ -104,6 +104,9 @@ fn launch(timeline: &Timeline, index: usize) -> Launch {
 /// A field, with the launch and step to read it from.
 type Placed = (Field, String, u64);
 
+/// A step's number, time, launch and fields.
+type Followed = (u64, f64, Launch, Vec<Placed>);
+
 fn placed(timeline: &Timeline, fields: impl IntoIterator<Item = Located>) -> Vec<Placed> {
     let place =
         |at: Located| (Field(at.field), timeline.launches[at.launch].launch.name.clone(), at.step);
@@ -285,8 +288,8 @@ impl Follower {
         Ok(Self(Turns::new(reader::Follower::new(source.0.clone(), launch, start, timeout))))
     }
 
-    /// The step's number, time, launch and fields, or `None` at the end.
-    fn next_step(&self, py: Python<'_>) -> PyResult<Option<(u64, f64, Launch, Vec<Placed>)>> {
+    /// `None` at the end.
+    fn next_step(&self, py: Python<'_>) -> PyResult<Option<Followed>> {
         self.0.with(py, false, |follower| {
             let (next, timeline) = (follower.next_step()?, &follower.timeline);
             Ok(next.map(|(index, stamp)| {
