@@ -110,7 +110,8 @@ def test_damage_in_a_hubs_spool_is_named(hub, cli):
     assert out.stats.steps_waiting == 0 and fluxline.open(url, salvage=True).state == "closed"
     with pytest.raises(DamagedError):
         fluxline.open(url)["phi"][:]
-    assert fluxline.open(url, salvage=True).steps.tolist() == [0, 2, 3]
+    run = fluxline.open(url, salvage=True)
+    assert all(np.array_equal(run.step(n)["phi"][...], values(n, SMALL)) for n in (0, 2, 3))
     assert "step 1" in problems(cli, url)
 
 
