@@ -39,6 +39,8 @@ pub struct Queue {
     next_id: u64,
     pub memory: u64,
     pub spooled: u64,
+    /// Bytes handed to the link, and those that it has had acknowledged.
+    pub taken: u64,
     pub delivered: u64,
     pub steps: u64,
     pub steps_waiting: u64,
@@ -126,6 +128,7 @@ impl Queue {
     pub fn take(&mut self) -> Option<(u64, Place)> {
         let id = self.next()?;
         self.queued.remove(&id);
+        self.taken += self.entries[&id].summary.bytes;
         self.growing.take_if(|growing| *growing == id);
         Some((id, self.entries[&id].place.clone()))
     }

@@ -28,7 +28,7 @@ pub struct Policy {
 /// The counters at the start of a spell of overflow.
 struct Spell {
     begun: Instant,
-    delivered: u64,
+    taken: u64,
     spooled: u64,
     stalled: Duration,
 }
@@ -111,18 +111,17 @@ impl Spooler {
             // Taking younger frames along saves a sync for each.
             return Some(Job::Old(now - self.policy.age / 3 * 2));
         }
-        let link_moves = !down && now - state.health.last_progress < TICK * 3;
+        let link_moves = !down && now - state.health.last_progress < TICK * 5;
         if state.queue.memory <= backlog.high_water() || (now < self.resting_until && link_moves) {
             self.spell.take_if(|spell| now - spell.begun > Duration::from_secs(1));
             return None;
         }
-        let (delivered, stalled) = (state.queue.delivered, state.stalled);
-        let spell = self.spell.get_or_insert(Spell { begun: now, delivered, spooled: 0, stalled });
+        // Acknowledgements come in bursts, too late to tell the link's pace by.
+        let (taken, stalled) = (state.queue.taken, state.stalled);
+        let spell = self.spell.get_or_insert(Spell { begun: now, taken, spooled: 0, stalled });
         // The source outruns the spool's disk anyway. If the link keeps pace with that disk, the
         // spool would only make the same bytes be written twice.
-        if stalled > spell.stalled
-            && spell.spooled > 0
-            && delivered - spell.delivered >= spell.spooled / 2
+        if stalled > spell.stalled && spell.spooled > 0 && taken - spell.taken >= spell.spooled / 2
         {
             (self.spell, self.resting_until) = (None, now + Duration::from_secs(5));
             return None;

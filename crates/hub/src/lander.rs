@@ -152,6 +152,8 @@ impl Landers {
     ) -> Result<()> {
         /// Keeps a flood of small frames from delaying the first one's acknowledgement.
         const AT_ONCE: usize = 4096;
+        /// Leaves the rest of the hub's memory to fill while these are written.
+        const BYTES_AT_ONCE: usize = 64 << 20;
         let (mut due, mut last_used) = (Some(Instant::now()), Instant::now());
         let mut last_serials: HashMap<u32, u64> = HashMap::new();
         loop {
@@ -160,6 +162,7 @@ impl Landers {
                 .min(LINGER / 2);
             let first = inbox.recv_timeout(wait).ok();
             let (now, mut changed) = (Instant::now(), false);
+            let mut bytes = 0;
             for message in first.into_iter().chain(inbox.try_iter()).take(AT_ONCE) {
                 match message {
                     Message::Admit(opening, answer) => {
@@ -171,6 +174,7 @@ impl Landers {
                         changed = true;
                     }
                     Message::Frame(frame, ticket) => {
+                        bytes += frame.body.len();
                         let last = last_serials.entry(frame.label.rank).or_default();
                         *last = frame.label.serial.max(*last);
                         let replies = ticket.receipt.replies();
@@ -186,6 +190,9 @@ impl Landers {
                         }
                     }
                     Message::Stop => return landing.seal_everything(),
+                }
+                if bytes >= BYTES_AT_ONCE {
+                    break;
                 }
             }
             let allowance = Allowance::shared_by(self.active.lock().len());
