@@ -8,6 +8,7 @@ pub mod protocol;
 pub mod receiver;
 pub mod secret;
 pub mod sender;
+mod stream;
 pub mod tls;
 pub mod tokens;
 pub mod tuner;

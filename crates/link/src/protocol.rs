@@ -8,6 +8,7 @@ use hyper::{StatusCode, header::HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_encode};
 use serde::{Deserialize, Serialize};
 
+pub use crate::stream::{Feeder, Streamed};
 use crate::{address::decode_path, tokens::Access};
 
 /// Each end says something at least this often, so that the other can tell it from a frozen one.
@@ -22,7 +23,6 @@ pub const MAX_REQUEST_BYTES: usize = 32 << 20;
 pub const ERROR_TRAILER: &str = "fluxline-error";
 
 pub type Body = http_body_util::Either<http_body_util::Full<Bytes>, Streamed>;
-pub type Streamed = http_body_util::channel::Channel<Bytes>;
 
 pub fn whole_body(bytes: impl Into<Bytes>) -> Body {
     Body::Left(http_body_util::Full::new(bytes.into()))

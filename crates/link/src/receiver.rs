@@ -14,12 +14,12 @@ use fluxline_model::{
     error,
     frame::{Frame, HEADER_BYTES, Header, Role},
 };
-use http_body_util::{BodyExt, channel};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 
-use crate::protocol::{HEARTBEAT, HUB_PATIENCE, Reply, json_line};
+use crate::protocol::{Feeder, HEARTBEAT, HUB_PATIENCE, Reply, json_line};
 
 /// What one connection has yet to tell its writer.
 #[derive(Default)]
@@ -54,7 +54,7 @@ impl Replies {
     /// `still_allowed` is asked about once a heartbeat, and `censor` rewrites errors.
     pub async fn pump(
         &self,
-        mut stream: channel::Sender<Bytes>,
+        mut stream: Feeder,
         still_allowed: impl Fn() -> Result<()>,
         censor: impl Fn(&str) -> String,
     ) -> Option<Error> {

@@ -14,7 +14,7 @@ use fluxline_model::{
     host::notice,
     record,
 };
-use http_body_util::{BodyExt, channel};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::{
@@ -26,7 +26,7 @@ use tokio::{
 use crate::{
     Address, Invite,
     connection::{Connection, WRITE_BUFFER, broken, unreachable, within},
-    protocol::{Body, HEARTBEAT, Reply, Route, Stats, Streamed, WRITER_PATIENCE},
+    protocol::{Body, Feeder, HEARTBEAT, Reply, Route, Stats, Streamed, WRITER_PATIENCE},
     tuner::{Reading, Trial, Tuner},
 };
 
@@ -194,7 +194,7 @@ impl Link {
     async fn write_frames(
         &self,
         number: usize,
-        mut stream: channel::Sender<Bytes>,
+        mut stream: Feeder,
         in_flight: &InFlight<'_>,
     ) -> Result<()> {
         let (mut frames_sent, mut next_beat) = (0, Instant::now());
@@ -250,7 +250,7 @@ impl Link {
     }
 
     /// Writes in small parts, so that a slow connection holds little that others could carry.
-    async fn write(&self, stream: &mut channel::Sender<Bytes>, mut bytes: Bytes) {
+    async fn write(&self, stream: &mut Feeder, mut bytes: Bytes) {
         let limit = self.settings.rate_limit;
         let most = limit.map_or(WRITE_BUFFER, |rate| (rate as usize / 50).clamp(1, WRITE_BUFFER));
         while !bytes.is_empty() {
