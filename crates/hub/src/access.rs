@@ -57,7 +57,11 @@ impl Gate {
             Some(host) => format!("host {}", host.to_ascii_lowercase()),
             None => format!("fingerprint {}", identity.fingerprint),
         };
-        write_private(&self.state.join(RECOGNITION_FILE), &recognition)?;
+        // A hub must start again on a full disk, so it writes only what has changed.
+        let path = self.state.join(RECOGNITION_FILE);
+        if std::fs::read_to_string(&path).ok().as_ref() != Some(&recognition) {
+            write_private(&path, &recognition)?;
+        }
         Ok(identity)
     }
 
