@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fluxline._stubs.operations import *  # noqa: F403
+from fluxline._stubs.spectral import *  # noqa: F403
 from fluxline.values import Path, RawAttrs, Storable, TypeCode
 
 __version__: str
@@ -15,22 +17,6 @@ _Attrs = Sequence[tuple[str, Storable]]
 _Names = Sequence[str] | None
 _Progress = Callable[[int, int], object]
 Placed = tuple[Field, str, int]
-
-def count_windows(samples: int, nfft: int, overlap: int) -> int: ...
-
-class SpectralPlan:
-    def __init__(
-        self, shape: Sequence[int], nfft: int, overlap: int, pairs: NDArray[np.uintp]
-    ) -> None: ...
-    @property
-    def working_bytes(self) -> int: ...
-    def cross_spectra(
-        self,
-        x: NDArray[Any],
-        fs: float,
-        threads: int | None,
-        arrays: Callable[[bool], Sequence[NDArray[Any]]],
-    ) -> None: ...
 
 def new_launch_name() -> str: ...
 
@@ -106,36 +92,3 @@ class Follower:
         self, source: Source, launch: str | None, start: int, timeout: float | None
     ) -> None: ...
     def next_step(self) -> tuple[int, float, Launch, list[Placed]] | None: ...
-
-class Server:
-    address: str
-    wrote_invite: bool
-    def __init__(
-        self,
-        serving: tuple[Path, str, bool],
-        invite: Path | None,
-        certificate: tuple[Path, Path, str | None] | None,
-        forward: tuple[Sequence[str], Sequence[Path], _Options] | None,
-        /,
-    ) -> None: ...
-    def stop(self) -> None: ...
-
-def login(invite: Path) -> Path: ...
-def create_token(
-    root: Path,
-    invite: Path,
-    name: str,
-    access: tuple[bool, bool],
-    prefix: str,
-    expires: str | None,
-    /,
-) -> str: ...
-def list_tokens(root: Path) -> str: ...
-def revoke_token(root: Path, id: str) -> None: ...
-def hub_status(url: str) -> bytes: ...
-def default_spool() -> Path | None: ...
-def list_spools(root: Path) -> list[tuple[Path, str, int, bool]]: ...
-def verify_spool(root: Path, progress: _Progress) -> str: ...
-def drain(
-    root: Path, to: str | None, options: _Options, patient: bool, progress: _Progress
-) -> str: ...

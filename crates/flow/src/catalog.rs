@@ -9,6 +9,7 @@ use fluxline_model::{
     Kind, Launch, Result, error, fail,
     listing::{Cursor, LaunchUpdate, Update},
     selection::Slice,
+    summary::{BlockSummary, BlocksRequest},
     timeline::Timeline,
 };
 use fluxline_store::{
@@ -138,6 +139,10 @@ impl Catalog {
             .map_err(|cause| cause.about(format_args!("{:?} at step {step}", slice.variable)))?;
         }
         Ok(())
+    }
+
+    pub fn summaries(&self, _request: &BlocksRequest) -> Result<Vec<Vec<BlockSummary>>> {
+        Ok(Vec::new())
     }
 
     fn blocks(&self, slice: &Slice, step: u64) -> Result<Vec<Block>> {

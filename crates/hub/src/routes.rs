@@ -142,6 +142,10 @@ async fn dispatch(shared: Arc<Shared>, caller: Caller, body: Incoming) -> Result
     let folder = root.resolve(&run, None)?;
     match caller.route {
         Route::Slice => runs.slice(folder, read_request(body).await?),
+        Route::Blocks => {
+            let request = read_request(body).await?;
+            patiently(&root, blocking(move || runs.get(folder).catalog.summaries(&request))).await
+        }
         Route::Listing => {
             let request = read_request(body).await?;
             patiently(&root, async move { runs.listing(folder, request).await }).await

@@ -37,10 +37,11 @@ pub enum Route {
     Runs,
     Verify,
     Status,
+    Blocks,
 }
 
 impl Route {
-    const NAMED: [(Self, &str); 7] = [
+    const NAMED: [(Self, &str); 8] = [
         (Self::Frames, "frames"),
         (Self::Resumption, "resumption"),
         (Self::Listing, "listing"),
@@ -48,6 +49,7 @@ impl Route {
         (Self::Runs, "runs"),
         (Self::Verify, "verify"),
         (Self::Status, "status"),
+        (Self::Blocks, "blocks"),
     ];
 
     pub fn name(self) -> &'static str {

@@ -19,9 +19,17 @@ use crate::secret::{sha256, write_private};
 fn provider() -> Arc<CryptoProvider> {
     use aws_lc_rs::cipher_suite::*;
     // AES-128 comes first as the fastest.
-    let cipher_suites =
-        vec![TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256];
+    let cipher_suites = vec![aes_128(), TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256];
     Arc::new(CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() })
+}
+
+/// Only ring uses the vector AES instructions on processors without AVX-512.
+fn aes_128() -> rustls::SupportedCipherSuite {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("vaes") && !is_x86_feature_detected!("avx512f") {
+        return rustls::crypto::ring::cipher_suite::TLS13_AES_128_GCM_SHA256;
+    }
+    aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256
 }
 
 /// What a hub proves itself with.

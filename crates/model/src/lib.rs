@@ -11,6 +11,7 @@ pub mod names;
 pub mod record;
 pub mod selection;
 pub mod strided;
+pub mod summary;
 pub mod timeline;
 pub mod variable;
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from fluxline.cli import access, analyze, demo, runs, send, serve, spools
+from fluxline.cli import access, agent, analyze, demo, runs, send, serve, spools
 from fluxline.errors import FluxlineError
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ for command in (
     runs.verify,
     spools.drain,
     serve.relay,
+    agent.agent,
 ):
     app.command()(command)
 app.add_typer(access.token, name="token")
