@@ -10,7 +10,7 @@ from fluxline.reporting import Advance
 
 def say(line: str) -> None:
     """A remark on work in hand goes to standard error, which leaves the output to results."""
-    print(printable(line), file=sys.stderr)
+    print("\n".join(map(printable, line.split("\n"))), file=sys.stderr)
 
 
 def size(count: float) -> str:

@@ -10,7 +10,7 @@ from fluxline.reporting import counted
 
 
 def send(
-    file: Annotated[Path, Argument(help="An HDF5, netCDF-4, NumPy, MATLAB or IDL save file.")],
+    source: Annotated[str, Argument(help="An HDF5, netCDF-4, NumPy, MATLAB or IDL save file.")],
     target: Annotated[str, Argument(help="A folder, or https://host:port/run.")],
     signal: Annotated[
         list[str] | None,
@@ -43,30 +43,37 @@ def send(
     rate_limit: Annotated[
         str | None, Option(metavar="BYTES", help="The most to send in a second, such as 20MB.")
     ] = None,
+    watch: Annotated[
+        bool,
+        Option("--watch", help="Watch the folder SOURCE, and send each file once it is whole."),
+    ] = False,
+    settle: Annotated[
+        float, Option(metavar="SECONDS", help="How long a watched file must stay unchanged.")
+    ] = 2.0,
+    ledger: Annotated[
+        Path, Option(metavar="FILE", help="Where --watch notes the files that it has sent.")
+    ] = Path("fluxline-sent.jsonl"),
 ) -> None:
     """Stream the signals of a file as a run, in chunks.
 
     The signals and their time axis are found in the file. If that is ambiguous, the error lists
     the options to choose from. After an interruption, the same command goes on where it stopped.
     """
-    from fluxline.sources import open_recording
-    from fluxline.sources.streaming import file_identity, stream
+    from fluxline.sources.opening import Opened, open_source
+    from fluxline.sources.recording import Options
+    from fluxline.sources.streaming import stream
+    from fluxline.sources.watching import Watcher
 
-    options = (signal or (), time, rate, start, time_axis, time_units)
-    with open_recording(file, *options) as recording:
-        if recording.left_out:
-            say("Not sent from the file:")
-        for line in recording.left_out:
-            say(f"  {line}")
+    def send_one(opened: Opened, run: str) -> None:
         try:
             with progress("Sending") as advance:
                 sent = stream(
-                    recording,
-                    target,
+                    opened.recording,
+                    run,
                     chunk=chunk,
                     speed=1.0 if pace and speed is None else speed,
-                    identity=repr((file_identity(file), options)),
-                    attrs={"source_file": printable(file.name)},
+                    identity=opened.identity,
+                    attrs=opened.attrs,
                     say=say,
                     advance=advance,
                     rate_limit=rate_limit,
@@ -74,5 +81,16 @@ def send(
         except KeyboardInterrupt:
             say("Interrupted. The same command goes on from here.")
             raise
-    steps = counted(sent.steps, "step")
-    print(printable(f"Sent {', '.join(sent.signals)} to {target}: {steps}, {size(sent.bytes)}."))
+        amount = f"{counted(sent.steps, 'step')}, {size(sent.bytes)}"
+        print(printable(f"Sent {', '.join(sent.signals)} to {run}: {amount}."), flush=True)
+
+    options = Options(tuple(signal or ()), time, rate, start, time_axis, time_units)
+    if watch:
+        watcher = Watcher(
+            Path(source), target, options, send_one, settle=settle, ledger=ledger, say=say
+        )
+        say(f"Watching {source}.")
+        watcher.run()
+    else:
+        with open_source(source, options) as opened:
+            send_one(opened, target)

@@ -1,6 +1,6 @@
 """Signals and their time base, read from HDF5, NumPy, MATLAB and IDL files."""
 
 from fluxline.sources.recording import Recording, open_recording
-from fluxline.sources.signals import Signal
+from fluxline.sources.signals import Coordinate, Signal
 
-__all__ = ["Recording", "Signal", "open_recording"]
+__all__ = ["Coordinate", "Recording", "Signal", "open_recording"]

@@ -96,9 +96,9 @@ class Variable:
 
 @dataclass
 class Contents:
-    """Every variable of one file."""
+    """Every variable of one file or tree."""
 
-    path: Path
+    path: Path | str
     variables: list[Variable] = field(default_factory=list)
     group_attrs: dict[Location, dict[str, Attribute]] = field(default_factory=dict)
     unreadable: dict[Location, str] = field(default_factory=dict)
@@ -161,7 +161,7 @@ def to_attribute(value: object) -> Attribute | None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     """Turn whatever a library raises about a file into an error with a remedy."""
     try:
         yield

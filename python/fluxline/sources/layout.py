@@ -15,6 +15,8 @@ from fluxline.sources.signals import Signal
 
 TIME = "time"
 SAMPLE_RATE = "sample_rate"
+TOTAL_SAMPLES = "total_samples"
+"""Lets a follower tell how long the run will be."""
 
 # Both leave room within a writer's limits for what is added to them.
 _NAME_CHARACTERS = 240
@@ -63,6 +65,7 @@ def lay_out(recording: Recording, say: Say) -> Layout:
         attrs = storable(_without_stated_rate(signal.attrs), say)
         if recording.rate is not None:
             attrs[SAMPLE_RATE] = recording.rate
+        attrs[TOTAL_SAMPLES] = recording.samples
         streams.append(Stream(signal, name, its_dims, signal.units and _name(signal.units), attrs))
     return Layout(streams, labels)
 

@@ -5,12 +5,13 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fluxline.diagnostics import DIAGNOSTIC, recognising
 from fluxline.errors import InvalidError
 from fluxline.sources import labels, names
 from fluxline.sources.choice import Choice, Chooser
@@ -38,18 +39,46 @@ class Recording:
     attrs: dict[str, Attribute]
     left_out: list[str]
     """A line on each of the file's other arrays, for telling the user what is not sent."""
-    _path: Path = field(repr=False)
-    _time_base: TimeBase = field(repr=False)
+    origin: Path | str = field(repr=False)
+    """The file or address to name in errors."""
+    time_base: TimeBase = field(repr=False)
+    gaps: Sequence[int] = ()
+    """The samples, in rising order, that follow a pause in the recording. Each begins a step."""
+    run_name: str | None = None
+    """`SHOT/DEVICE`, if the diagnostic knows them."""
+    remarks: Sequence[str] = ()
+    """What the user should know about it."""
 
     @property
     def rate(self) -> float | None:
         """Samples a second, or None if they are not evenly spaced."""
-        return self._time_base.rate
+        return self.time_base.rate
 
     def times(self, start: int, stop: int) -> NDArray[np.float64]:
         """The times of samples start:stop in seconds, clipped like a slice."""
-        with reading(self._path):
-            return self._time_base.times(*clip(start, stop, self.samples))
+        with reading(self.origin):
+            return self.time_base.times(*clip(start, stop, self.samples))
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read a source: the options of `open_recording`."""
+
+    signals: Sequence[str] = ()
+    time: str | None = None
+    rate: float | None = None
+    start: float | None = None
+    time_axis: int | None = None
+    time_units: str | None = None
+
+    def __post_init__(self) -> None:
+        rate, start, units = self.rate, self.start, self.time_units
+        if rate is not None and not 0 < rate < math.inf:
+            raise InvalidError(f"--rate must be a positive number of samples a second, not {rate}.")
+        if start is not None and not math.isfinite(start):
+            raise InvalidError(f"--start must be a number of seconds, not {start}.")
+        if units is not None and seconds_per(units) is None:
+            raise InvalidError(f"--time-units must be {TIME_UNIT_CHOICES}, not {units!r}.")
 
 
 @contextmanager
@@ -64,7 +93,8 @@ def open_recording(
 ) -> Iterator[Recording]:
     """Open an HDF5, netCDF-4, NumPy, MATLAB or IDL save file, and find its signals.
 
-    Each option settles what the file leaves open, or overrides what it says.
+    Each option settles what the file leaves open, or overrides what it says. With none, a
+    diagnostic that recognises the file reads it.
 
     Args:
         signals: Names of arrays. A glob stacks its matches as the channels of one signal.
@@ -79,33 +109,40 @@ def open_recording(
         InvalidError: The file is ambiguous or damaged, or an option is wrong.
         StorageError: The file cannot be read.
     """
-    _check_options(rate, start, time_units)
+    patterns = (signals,) if isinstance(signals, str) else tuple(signals)
+    options = Options(patterns, time, rate, start, time_axis, time_units)
     path = Path(path)
     with ExitStack() as resources:
         with reading(path):
-            contents = load_contents(path, resources)
-            patterns = [signals] if isinstance(signals, str) else signals
-            choice = Chooser(contents, time, time_axis).choose(patterns)
-            attrs = labels.recording_attrs(contents, choice)
-            if choice.time is None:
-                time_base = _from_rate(contents, choice, rate, start)
-            else:
-                unit = time_units or time_unit(contents, choice.time)
-                time_base = _from_axis(contents, choice.time, unit, rate, start)
-                if start is None and (origin := (unit or "").partition(" since ")[2]):
-                    attrs["time_origin"] = origin
-            found = list(_signals(contents, choice))
-            left_out = labels.left_out(contents, choice, attrs)
-        yield Recording(found, choice.samples, attrs, left_out, path, time_base)
+            recording = find_recording(load_contents(path, resources), options)
+        yield recording
 
 
-def _check_options(rate: float | None, start: float | None, time_units: str | None) -> None:
-    if rate is not None and not 0 < rate < math.inf:
-        raise InvalidError(f"--rate must be a positive number of samples a second, not {rate}.")
-    if start is not None and not math.isfinite(start):
-        raise InvalidError(f"--start must be a number of seconds, not {start}.")
-    if time_units is not None and seconds_per(time_units) is None:
-        raise InvalidError(f"--time-units must be {TIME_UNIT_CHOICES}, not {time_units!r}.")
+def find_recording(contents: Contents, options: Options) -> Recording:
+    """The signals among a source's variables, and their time base."""
+    diagnostic = recognising(contents)
+    if diagnostic is None:
+        return _plain_recording(contents, options)
+    if options == Options():
+        recording = diagnostic.read(contents)
+        return replace(recording, attrs={**recording.attrs, DIAGNOSTIC: diagnostic.name})
+    remark = f"The options make this plain signals. With none it is read as {diagnostic.name}."
+    return replace(_plain_recording(contents, options), remarks=[remark])
+
+
+def _plain_recording(contents: Contents, options: Options) -> Recording:
+    choice = Chooser(contents, options.time, options.time_axis).choose(options.signals)
+    attrs = labels.recording_attrs(contents, choice)
+    if choice.time is None:
+        time_base = _from_rate(contents, choice, options.rate, options.start)
+    else:
+        unit = options.time_units or time_unit(contents, choice.time)
+        time_base = _from_axis(contents, choice.time, unit, options.rate, options.start)
+        if options.start is None and (origin := (unit or "").partition(" since ")[2]):
+            attrs["time_origin"] = origin
+    found = list(_signals(contents, choice))
+    left_out = labels.left_out(contents, choice, attrs)
+    return Recording(found, choice.samples, attrs, left_out, contents.path, time_base)
 
 
 def _signals(contents: Contents, choice: Choice) -> Iterator[Signal]:

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice, pairwise
 from typing import Any
 
 from fluxline.errors import InvalidError
@@ -29,12 +29,6 @@ class Sent:
     signals: list[str]
     steps: int
     bytes: int
-
-
-def file_identity(path: Path) -> tuple[str, int, int, int]:
-    """Changes when the file does. The change time gives away a copy that kept its date."""
-    status = path.stat()
-    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def stream(
@@ -66,7 +60,19 @@ def stream(
         math.prod(signal.channel_shape) * signal.dtype.itemsize for signal in recording.signals
     )
     chunk = chunk or max(1, min(_CHUNK_SAMPLES, _CHUNK_BYTES // sample_bytes))
-    starts = range(0, recording.samples, chunk)
+    stretches = list(pairwise([0, *recording.gaps, recording.samples]))
+    steps = sum(len(range(start, stop, chunk)) for start, stop in stretches)
+    spans = (
+        (start, min(start + chunk, stop))
+        for begin, stop in stretches
+        for start in range(begin, stop, chunk)
+    )
+    for line in recording.remarks:
+        say(line)
+    if recording.left_out:
+        say("Not sent from the file:")
+    for line in recording.left_out:
+        say(f"  {line}")
     layout = lay_out(recording, say)
     work = identity and hashlib.sha256(ascii((identity, chunk)).encode()).hexdigest()
     run_attrs = storable({**recording.attrs, **(attrs or {})}, say)
@@ -74,11 +80,15 @@ def stream(
     with Writer(target, attrs=run_attrs, resume=work, spool=False, **writer_options) as out:
         first = 0 if out.last_step is None else out.last_step + 1
         if first:
-            say(f"Resuming: {first:,} of {counted(len(starts), 'step')} had arrived.")
+            say(f"Resuming: {first:,} of {counted(steps, 'step')} had arrived.")
         else:
             for dim, labels in layout.labels.items():
                 out.put(dim, labels, dims=(dim,), static=True)
+            for each in layout.streams:
+                for name, (values, units) in each.signal.coordinates.items():
+                    out.put(name, values, dims=each.dims[:-1], units=units, static=True)
         pacer = _Pacer(speed)
+        samples = 0
 
         def report(ended: int) -> bool:
             """Shows what has arrived, and tells whether more is on its way."""
@@ -87,29 +97,27 @@ def stream(
             advance(arrived * sample_bytes, recording.samples * sample_bytes)
             return stats.steps_waiting > 0 and stats.problem is None
 
-        for number, start in enumerate(starts[first:], first):
-            times = recording.times(start, start + chunk)
+        for number, (start, stop) in islice(enumerate(spans), first, None):
+            samples += stop - start
+            times = recording.times(start, stop)
             pacer.wait_for(times[0], times[-1])
             for each in layout.streams:
                 description = _description(each) if number == first else {}
-                out.put(each.name, each.signal.read(start, start + chunk), **description)
+                out.put(each.name, each.signal.read(start, stop), **description)
             out.put(TIME, times, dims=(TIME,), units="s")
             out.end_step(time=times[0], step=number)
             report(number + 1)
         # Closing would wait too, but in silence. It still deals with any problem.
-        while report(len(starts)):
+        while report(steps):
             time.sleep(_REPORT_INTERVAL)
 
-    samples = max(0, recording.samples - first * chunk)
-    return Sent(
-        [_summary(each, recording) for each in layout.streams],
-        len(starts[first:]),
-        samples * sample_bytes,
-    )
+    signals = [_summary(each, recording) for each in layout.streams]
+    return Sent(signals, steps - first, samples * sample_bytes)
 
 
 def _description(stream: Stream) -> dict[str, Any]:
-    return {"dims": stream.dims, "units": stream.units, "attrs": stream.attrs}
+    coords = tuple(stream.signal.coordinates)
+    return {"dims": stream.dims, "units": stream.units, "attrs": stream.attrs, "coords": coords}
 
 
 def _summary(stream: Stream, recording: Recording) -> str:

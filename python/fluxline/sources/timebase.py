@@ -35,6 +35,20 @@ class UniformTimes:
         return self.first + np.arange(start, stop, dtype=np.float64) / self.rate
 
 
+@dataclass(frozen=True, eq=False)
+class GatedTimes:
+    """Even times within each of several gates, with pauses between them."""
+
+    first_samples: NDArray[np.int64]
+    first_times: NDArray[np.float64]
+    rate: float
+
+    def times(self, start: int, stop: int) -> NDArray[np.float64]:
+        samples = np.arange(start, stop)
+        gates = np.searchsorted(self.first_samples, samples, side="right") - 1
+        return self.first_times[gates] + (samples - self.first_samples[gates]) / self.rate
+
+
 class StoredTimes:
     """A file's time axis in seconds, moved to begin at `first` if that is given."""
 

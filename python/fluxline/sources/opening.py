@@ -1,0 +1,29 @@
+"""Opens what `send` is given, with what a run needs to know of its origin."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from fluxline.sources.contents import Attribute
+from fluxline.sources.recording import Options, Recording, open_recording
+
+
+@dataclass(frozen=True)
+class Opened:
+    recording: Recording
+    identity: str
+    """Changes when the data or the options do. An interrupted send of the same is continued."""
+    attrs: dict[str, Attribute]
+    """Where it came from, for the run's attributes."""
+
+
+@contextmanager
+def open_source(source: str | Path, options: Options) -> Iterator[Opened]:
+    path = Path(source)
+    with open_recording(path, *astuple(options)) as recording:
+        # The change time gives away a copy that kept its date.
+        status = path.stat()
+        version = str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        name = path.name.encode(errors="backslashreplace").decode()
+        yield Opened(recording, repr((version, options)), {"source_file": name})
