@@ -63,6 +63,9 @@ class Source(ABC):
         may be a tag or in another letter case; the node that is returned has the true path.
         """
 
+    def expect(self, paths: Sequence[str]) -> None:  # noqa: B027
+        """Says that `node` or `read` is about to be called for each, so they can share a trip."""
+
     def sketch(self, path: str) -> Node:
         """Describes a listed member, for listings and searches. It may be `brief`."""
         return self.node(path)
