@@ -1,0 +1,176 @@
+"""What a node evaluates to: its values, the coordinates of its axes, and its error bars."""
+
+import hashlib
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from fluxline.errors import InvalidError
+from fluxline.mds.descriptors import NUMBERS, TEXT, text_of, texts_of
+from fluxline.sources.units import seconds_per
+
+VALUES, ERROR = -1, -2
+"""The parts of a record that are not its dimensions, which count from 0."""
+
+DIMENSION_NAMES = "dimension_names"
+"""The extended attribute that names the axes, slowest first. MDSplus itself names none."""
+
+_RANGE = 201
+
+
+@dataclass(eq=False)
+class Part:
+    """One array of a record."""
+
+    source: int | str
+    index: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    item_bytes: int
+    units: str
+    segment_rows: NDArray[np.int64] | None
+    fingerprint: Hashable
+    """For a dimension: equal for two that hold the same values."""
+    reads: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.item_bytes
+
+    def convert(self, array: NDArray[Any]) -> NDArray[Any]:
+        """From the server's form to `dtype`. Text becomes UTF-8, as h5py gives it."""
+        if array.dtype.kind != "S":
+            return array.astype(self.dtype)
+        texts = texts_of(array) if self.shape else [text_of(array)]
+        return np.array([text.encode() for text in texts], self.dtype).reshape(array.shape)
+
+
+@dataclass
+class Record:
+    values: Part
+    help: str
+    dims: list[str]
+    """A name for each axis that has a coordinate, which is then `parts[name]`; else empty."""
+    parts: dict[str, Part]
+    """Coordinates, error bars, and dimensions that fit no axis."""
+    failed_dimensions: list[int]
+    arrived: dict[Part, NDArray[Any]] = field(default_factory=dict)
+    """The small arrays that came with the description: whole, or their first segment."""
+
+
+def read_record(source: int | str, reply: list[Any], names: list[str]) -> Record:
+    """From the reply to `tdi.DESCRIBE`. `names` are those of the axes, if the node states them."""
+    summary, axes, error, rows, help_text = reply
+    segment_rows = rows[1:].astype(np.int64) if rows.size > 1 else None
+    arrived: dict[Part, NDArray[Any]] = {}
+
+    def part(index: int, summary: Any) -> Part | None:
+        if not isinstance(summary, list) or (index >= 0 and _only_counts(summary)):
+            return None
+        found = _read_part(source, index, summary, segment_rows)
+        if found and summary[5]:
+            arrived[found] = found.convert(summary[6])
+        return found
+
+    if (values := part(VALUES, summary)) is None:
+        raise InvalidError(f"it holds MDSplus's type {summary[0]}, which is not numbers or text")
+    rank = len(values.shape)
+    dimensions = [each for index, axis in enumerate(axes) if (each := part(index, axis))]
+    placed = {each: _axis_of(each, values, len(dimensions)) for each in dimensions}
+    clock = _clock([each for each in dimensions if placed[each] is not None], values)
+
+    dims, parts = [""] * rank, {}
+    # A record without error bars has an empty text for them.
+    if isinstance(error, list) and error[0] != TEXT and (bars := part(ERROR, error)):
+        parts["error"] = bars
+    for each, axis in placed.items():
+        stated = names[axis] if axis is not None and len(names) == rank else ""
+        name = stated or ("time" if each is clock else "")
+        if not name.isidentifier() or name.lower() in map(str.lower, parts):
+            name = f"dim{each.index}"
+        parts[name] = each
+        if axis is not None:
+            dims[axis] = name
+    failed = [index for index, axis in enumerate(axes) if not isinstance(axis, list)]
+    return Record(values, _line(help_text), dims, parts, failed, arrived)
+
+
+def _read_part(
+    source: int | str, index: int, summary: list[Any], rows: NDArray[np.int64] | None
+) -> Part | None:
+    code, length, reversed_shape, units, _, is_whole, sample = summary
+    dtype = h5py.string_dtype() if code == TEXT else NUMBERS.get(int(code))
+    if dtype is None:
+        return None
+    shape, item_bytes = tuple(reversed_shape[::-1].tolist()), int(length)
+    if rows is not None:
+        shape = (int(rows.sum()), *shape[1:])
+        if index >= 0 and dtype.kind == "f":
+            # Each segment has its own times, and their types may differ.
+            dtype, item_bytes = np.dtype(np.float64), 8
+    digest = hashlib.sha256(b"" if rows is None else rows.tobytes())
+    if index >= 0:
+        for array in sample if isinstance(sample, list) and not is_whole else [sample]:
+            digest.update(array.tobytes())
+    fingerprint = (dtype, shape, _line(units), digest.digest())
+    return Part(source, index, dtype, shape, item_bytes, _line(units), rows, fingerprint)
+
+
+def _only_counts(summary: list[Any]) -> bool:
+    """Whether a dimension is 0, 1, 2, ..., which `dim_of` makes up where there is none."""
+    code, _, shape, units, form, is_whole, sample = summary
+    if form != _RANGE or NUMBERS.get(int(code), np.dtype("f4")).kind != "i" or _line(units):
+        return False
+    ends = (sample.min(initial=0), sample.max(initial=-1)) if is_whole else sample[:2]
+    return [int(end) for end in ends] == [0, math.prod(shape.tolist()) - 1]
+
+
+def _axis_of(dimension: Part, values: Part, count: int) -> int | None:
+    """Dimension 0 labels the fastest axis, except that segments are stacked along the slowest.
+
+    A signal that is computed from segments shows that only by having one dimension that fits.
+    """
+    axes = [len(values.shape) - 1 - dimension.index]
+    if values.segment_rows is not None:
+        axes = [0]
+    elif count == 1 and dimension.index == 0:
+        axes.append(0)
+    return next((axis for axis in axes if dimension.shape == (values.shape[axis],)), None)
+
+
+def _clock(dimensions: list[Part], values: Part) -> Part | None:
+    """The dimension in a unit of time or, with no unit, that of a vector or of segments."""
+    is_series = len(values.shape) == 1 or values.segment_rows is not None
+    for each in dimensions:
+        is_time = seconds_per(each.units) is not None if each.units else is_series
+        if is_time and each.dtype.kind in "iuf":
+            return each
+    return None
+
+
+def _line(text: Any) -> str:
+    is_text = isinstance(text, np.ndarray) and text.dtype.kind == "S"
+    return " ".join(texts_of(text)).strip() if is_text else ""
+
+
+def read_attributes(reply: Any) -> dict[str, Any]:
+    """From the reply to `tdi.ATTRIBUTES`."""
+    attrs: dict[str, Any] = {}
+    pairs = zip(reply[::2], reply[1::2], strict=True) if isinstance(reply, list) else ()
+    for name, value in pairs:
+        if not isinstance(value, np.ndarray):
+            continue
+        if value.dtype.kind != "S":
+            attrs[text_of(name)] = value.copy()[()]
+        elif value.ndim == 0:
+            attrs[text_of(name)] = text_of(value)
+        else:
+            attrs[text_of(name)] = np.array(texts_of(value), h5py.string_dtype()).reshape(
+                value.shape
+            )
+    return attrs
