@@ -115,19 +115,15 @@ def cross_spectra(
     plan, planned_pairs = _plan(channels, samples, nfft, overlap, key)
     _check_memory(result_bytes + plan.working_bytes, rows, nfft)
 
+    transforms = plan.transform(signals, (), threads)
     results = {} if out is None else {name: getattr(out, name) for name in _RESULTS}
-
-    def arrays(fits_float32: bool) -> list[NDArray[Any]]:
-        layout = _layout(rows, nfft, narrow=fits_float32)
-        missing = {
-            name: (shape, dtype)
-            for name, (shape, dtype) in layout.items()
-            if name not in results or results[name].itemsize < dtype.itemsize
-        }
-        results.update(_allocate(missing, rows, nfft))
-        return [results[name] for name in _RESULTS]
-
-    plan.cross_spectra(signals, fs, threads, arrays)
+    missing = {
+        name: (shape, dtype)
+        for name, (shape, dtype) in _layout(rows, nfft, transforms.fits_float32(fs)).items()
+        if name not in results or results[name].itemsize < dtype.itemsize
+    }
+    results.update(_allocate(missing, rows, nfft))
+    transforms.write(0, fs, [results[name] for name in _RESULTS])
     spectra = Spectra(
         pairs=planned_pairs,
         frequency=np.arange(nfft // 2 + 1, dtype=np.float64) * (fs / nfft),
@@ -151,7 +147,8 @@ def _plan(
     else:
         pairs = np.frombuffer(listed, np.intp).reshape(-1, 2)
     pairs.flags.writeable = False
-    return _core.SpectralPlan((channels, samples), nfft, overlap, pairs.view(np.uintp)), pairs
+    plan = _core.SpectralPlan((channels, samples), nfft, overlap, [pairs.view(np.uintp)], False)
+    return plan, pairs
 
 
 def _signals(x: ArrayLike) -> NDArray[Any]:
@@ -163,6 +160,11 @@ def _signals(x: ArrayLike) -> NDArray[Any]:
         raise InvalidError(f"x is not an array ({error}): give channels of one length") from error
     if signals.ndim != 2:
         raise InvalidError(f"x is shaped {signals.shape}: reshape it to (channels, samples)")
+    return kernel_ready(signals)
+
+
+def kernel_ready(signals: NDArray[Any]) -> NDArray[Any]:
+    """The kernel reads every real type but float16 and long double."""
     if signals.dtype.kind == "f" and signals.itemsize not in (4, 8):
         return signals.astype(np.float32 if signals.itemsize < 4 else np.float64)
     return signals
@@ -243,7 +245,7 @@ def _allocate(layout: _Layout, rows: int, nfft: int) -> dict[str, NDArray[Any]]:
 
 def _check_memory(needed: int, rows: int, nfft: int) -> None:
     """Refuses now what the system would grant, and later kill the process for using."""
-    if needed > _UNCHECKED_BYTES and needed > (available := _available_memory()):
+    if needed > _UNCHECKED_BYTES and needed > (available := available_memory()):
         raise _too_large(needed, rows, nfft, f"{available / 1e9:,.1f} GB is available")
 
 
@@ -254,7 +256,7 @@ def _too_large(needed: int, rows: int, nfft: int, reason: str) -> InvalidError:
     )
 
 
-def _available_memory() -> int:
+def available_memory() -> int:
     """What the system has to spare, within the limit of any container or batch job."""
     try:
         meminfo = Path("/proc/meminfo").read_text()

@@ -8,7 +8,7 @@ pub const TILE_COLUMNS: usize = 4;
 pub struct Pair {
     /// Positions among the transformed channels.
     pub channels: [usize; 2],
-    /// Its row in the results.
+    /// Its row in the results of its group.
     pub row: usize,
 }
 
@@ -29,7 +29,8 @@ pub struct Tile {
 
 /// Pairs among few channels, in the order of their rows, each in exactly one tile.
 pub struct Block {
-    /// How many pairs the blocks before it hold.
+    pub group: usize,
+    /// How many pairs the blocks before it hold, in all groups.
     pub start: usize,
     pub pairs: Vec<Pair>,
     pub tiles: Vec<Tile>,
@@ -37,22 +38,23 @@ pub struct Block {
     pub channels: Vec<usize>,
 }
 
-/// Groups `pairs` by rectangles of `shape` channels, which is a multiple of a tile's.
-pub fn blocks(mut pairs: Vec<Pair>, shape: [usize; 2]) -> Vec<Block> {
+/// Sorts a group's `pairs`, which follow `start` others, by rectangles of `shape` channels. That is
+/// a multiple of a tile's.
+pub fn blocks(group: usize, start: usize, mut pairs: Vec<Pair>, shape: [usize; 2]) -> Vec<Block> {
     let rectangle = |pair: &Pair| [pair.channels[0] / shape[0], pair.channels[1] / shape[1]];
     pairs.sort_by_cached_key(rectangle);
     pairs
         .chunk_by(|a, b| rectangle(a) == rectangle(b))
         // Only repeated pairs can overfill a rectangle.
         .flat_map(|pairs| pairs.chunks(shape[0] * shape[1]))
-        .scan(0, |start, pairs| {
-            Some(Block::new(std::mem::replace(start, *start + pairs.len()), pairs))
+        .scan(start, |start, pairs| {
+            Some(Block::new(group, std::mem::replace(start, *start + pairs.len()), pairs))
         })
         .collect()
 }
 
 impl Block {
-    fn new(start: usize, pairs: &[Pair]) -> Self {
+    fn new(group: usize, start: usize, pairs: &[Pair]) -> Self {
         let mut tiles: Vec<Tile> = Vec::new();
         for (index, &Pair { channels: [i, j], .. }) in (0..).zip(pairs) {
             let (row, column) = (i % TILE_ROWS, j % TILE_COLUMNS);
@@ -66,7 +68,7 @@ impl Block {
         }
         tiles.sort_by_key(|tile| [tile.corner[1], tile.corner[0]]);
         let channels = distinct(pairs.iter().flat_map(|pair| pair.channels).collect());
-        Self { start, pairs: pairs.to_vec(), tiles, channels }
+        Self { group, start, pairs: pairs.to_vec(), tiles, channels }
     }
 }
 

@@ -15,6 +15,12 @@ pub enum Error {
     NoSuchChannel { channel: usize, channels: usize },
     #[error("{name} has {found} values, but the results need {needed}: give arrays of that size")]
     ResultSize { name: &'static str, found: usize, needed: usize },
+    #[error("the plan has no group {0} of pairs: count from 0")]
+    NoSuchGroup(usize),
+    #[error("a band is empty or reaches past the last of {frequencies} frequencies: move it")]
+    Band { frequencies: usize },
+    #[error("an average takes one chunk or more, all with the same pairs and nfft")]
+    Average,
     #[error("no memory for {bytes} bytes of working space: use fewer channels or a smaller nfft")]
     Memory { bytes: usize },
 }

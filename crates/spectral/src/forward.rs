@@ -3,7 +3,7 @@
 //! The arithmetic is in `f64`, because an `f32` transform buries weak bins in the rounding of
 //! strong ones. Rounding its *result* to `f32` is harmless: each bin keeps its own seven digits.
 //!
-//! Two windows `a` and `b` share one complex transform, `Z = FFT(a + ib)`, and are never separated:
+//! Two windows `a` and `b` share one complex transform, `Z = FFT(a + ib)`, and need no separating:
 //! `Z[k]` and `conj Z[-k]` are an orthogonal mix of `A[k]` and `B[k]`, so they give the same sums
 //! of cross-products, doubled.
 //!
@@ -127,7 +127,8 @@ impl WithSimd for Transform<'_> {
         let (z, fft_scratch) = cast_slice_mut::<f64, Complex64>(&mut work).split_at_mut(nfft);
         let mut rounded = Rounded::new(nfft)?;
 
-        let unit = half_range(simd, samples).max(1e-300);
+        let [low, high] = extremes(simd, samples);
+        let unit = (high / 2.0 - low / 2.0).max(1e-300);
         let mut windows = samples.windows(nfft).step_by(plan.windows.hop());
         let mut couple = 0;
         while let Some(first) = windows.next() {
@@ -157,8 +158,9 @@ impl WithSimd for Transform<'_> {
     }
 }
 
+/// The least and the greatest sample.
 #[inline(always)]
-fn half_range<S: Simd>(simd: S, samples: &[f64]) -> f64 {
+pub fn extremes<S: Simd>(simd: S, samples: &[f64]) -> [f64; 2] {
     let (vectors, rest) = S::as_simd_f64s(samples);
     let (mut low, mut high) = (simd.splat_f64s(samples[0]), simd.splat_f64s(samples[0]));
     for &vector in vectors {
@@ -166,12 +168,12 @@ fn half_range<S: Simd>(simd: S, samples: &[f64]) -> f64 {
     }
     let low = rest.iter().fold(simd.reduce_min_f64s(low), |low, &x| low.min(x));
     let high = rest.iter().fold(simd.reduce_max_f64s(high), |high, &x| high.max(x));
-    high / 2.0 - low / 2.0
+    [low, high]
 }
 
 /// Sums differences from the first sample: an offset then costs no digits, and a constant is exact.
 #[inline(always)]
-fn mean<S: Simd>(simd: S, window: &[f64]) -> f64 {
+pub fn mean<S: Simd>(simd: S, window: &[f64]) -> f64 {
     let (vectors, _) = S::as_simd_f64s(window);
     let (groups, _) = vectors.as_chunks::<4>();
     let first = simd.splat_f64s(window[0]);
@@ -223,7 +225,12 @@ impl Rounded {
 }
 
 #[inline(always)]
-fn sum_squares<S: Simd>(simd: S, plan: &Plan, transforms: &[Couple<S>], auto_power: &mut [f32]) {
+pub fn sum_squares<S: Simd>(
+    simd: S,
+    plan: &Plan,
+    transforms: &[Couple<S>],
+    auto_power: &mut [f32],
+) {
     let mut nyquist = [0.0; MAX_LANES];
     auto_power.fill(0.0);
     for (vector, history) in transforms.chunks_exact(transforms.len() / plan.vectors).enumerate() {

@@ -77,29 +77,9 @@ impl Correlate<'_> {
     fn side_by_side<S: Simd>(self, simd: S, fft: &LaneFft, positions: &[u32]) {
         let Self { plan, spectra, scales, work, out } = self;
         let (lanes, nfft, pairs) = (S::F32_LANES, plan.windows.nfft(), scales.len());
-        let spectra: &[S::f32s] = cast_slice(spectra);
-        let work: &mut [S::f32s] = cast_slice_mut(work);
+        let work = invert_in_lanes(simd, plan, fft, spectra, work);
         let transposer = Transposer::new();
         let mut square = Square::<S>::zeroed();
-
-        // The last pair stands in for the missing ones.
-        let len = plan.spectrum_len() / lanes;
-        let mut rows = [spectra; MAX_LANES];
-        for (lane, row) in rows[..lanes].iter_mut().enumerate() {
-            *row = &spectra[lane.min(pairs - 1) * len..][..len];
-        }
-        for index in 0..len {
-            for lane in 0..lanes {
-                square[lane] = rows[lane][index];
-            }
-            let bins = transposer.transpose::<S>(&square);
-            let points = &mut work[index / 2 * 2 * lanes + index % 2..][..2 * lanes - 1];
-            for lane in 0..lanes {
-                points[2 * lane] = bins[lane];
-            }
-        }
-
-        fft.run(simd, cast_slice_mut(work));
 
         let scale = Vector(simd, simd.partial_load_f32s(scales));
         // Backwards, so that a row's last vector spills only onto values not yet written.
@@ -155,6 +135,94 @@ impl Correlate<'_> {
                 }
             }
         }
+    }
+}
+
+/// Transforms a spectrum in each lane. The lags are at the plan's `positions` in the result.
+#[inline(always)]
+fn invert_in_lanes<'a, S: Simd>(
+    simd: S,
+    plan: &Plan,
+    fft: &LaneFft,
+    spectra: &[f32],
+    work: &'a mut [f32],
+) -> &'a [S::f32s] {
+    let (lanes, pairs) = (S::F32_LANES, spectra.len() / plan.spectrum_len());
+    let spectra: &[S::f32s] = cast_slice(spectra);
+    let work: &mut [S::f32s] = cast_slice_mut(work);
+    let transposer = Transposer::new();
+    let mut square = Square::<S>::zeroed();
+
+    // The last pair stands in for the missing ones.
+    let len = plan.spectrum_len() / lanes;
+    let mut rows = [spectra; MAX_LANES];
+    for (lane, row) in rows[..lanes].iter_mut().enumerate() {
+        *row = &spectra[lane.min(pairs - 1) * len..][..len];
+    }
+    for index in 0..len {
+        for lane in 0..lanes {
+            square[lane] = rows[lane][index];
+        }
+        let bins = transposer.transpose::<S>(&square);
+        let points = &mut work[index / 2 * 2 * lanes + index % 2..][..2 * lanes - 1];
+        for lane in 0..lanes {
+            points[2 * lane] = bins[lane];
+        }
+    }
+
+    fft.run(simd, cast_slice_mut(work));
+    work
+}
+
+/// The greatest value of some rows that [`correlate`] would write, and where in its row each is.
+#[derive(Default)]
+pub struct Peaks {
+    pub heights: [f32; MAX_LANES],
+    pub places: [f32; MAX_LANES],
+}
+
+/// The peaks of the correlations of `spectra`, unscaled. `stage` needs room for their rows.
+pub fn peaks(plan: &Plan, spectra: &[f32], work: &mut [f32], stage: &mut [f32]) -> Peaks {
+    if let Inverse::SideBySide { fft, positions } = &plan.inverse {
+        return plan.instructions.run(FindPeaks { plan, fft, positions, spectra, work });
+    }
+    let (pairs, mut peaks) = (spectra.len() / plan.spectrum_len(), Peaks::default());
+    correlate(plan, spectra, &[1.0; MAX_LANES][..pairs], work, stage);
+    for (pair, row) in stage.chunks(plan.windows.nfft()).take(pairs).enumerate() {
+        let place =
+            (1..row.len()).fold(0, |best, lag| if row[lag] > row[best] { lag } else { best });
+        (peaks.heights[pair], peaks.places[pair]) = (row[place], place as f32);
+    }
+    peaks
+}
+
+/// With a pair in each lane, the rows need never be laid out.
+struct FindPeaks<'a> {
+    plan: &'a Plan,
+    fft: &'a LaneFft,
+    positions: &'a [u32],
+    spectra: &'a [f32],
+    work: &'a mut [f32],
+}
+
+impl WithSimd for FindPeaks<'_> {
+    type Output = Peaks;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> Peaks {
+        let Self { plan, fft, positions, spectra, work } = self;
+        let lags = invert_in_lanes(simd, plan, fft, spectra, work);
+        let (zero, one) = (Vector::splat(simd, 0.0), Vector::splat(simd, 1.0));
+        let (mut height, mut place, mut here) = (Vector::splat(simd, f32::MIN), zero, zero);
+        for &position in &positions[..plan.windows.nfft()] {
+            let value = Vector(simd, lags[position as usize]);
+            (height, place) = (height.max(value), height.if_below(value, here, place));
+            here = here + one;
+        }
+        let mut peaks = Peaks::default();
+        height.store(&mut peaks.heights);
+        place.store(&mut peaks.places);
+        peaks
     }
 }
 

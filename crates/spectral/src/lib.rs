@@ -19,16 +19,19 @@
 //!     phase: &mut phase,
 //!     correlation: &mut correlation,
 //! };
-//! transformed.write(1e3, results)?;
+//! transformed.write(0, 1e3, results)?;
 //! assert!(coherence[3] > 0.999);
 //! # Ok::<(), fluxline_spectral::Error>(())
 //! ```
 
+mod bands;
 mod blocks;
 mod error;
 mod forward;
 mod inverse;
 mod lane_fft;
+mod moments;
+mod phasors;
 mod plan;
 mod polar;
 mod products;
@@ -45,10 +48,13 @@ mod transpose;
 mod windows;
 mod workers;
 
+pub use bands::BandResults;
 pub use error::{Error, Result};
-pub use plan::Plan;
+pub use moments::{Moments, moments};
+pub use plan::{Plan, Wanted};
 pub use results::Results;
 pub use rows::Real;
-pub use signals::{Sample, Signals, Strided};
+pub use signals::{Sample, Scaled, Signals, Strided};
+pub use sums::Average;
 pub use transformed::Transformed;
 pub use windows::Windows;

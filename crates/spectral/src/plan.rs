@@ -1,5 +1,7 @@
 //! Everything that depends on the shape of the work and not on the samples.
 
+use std::sync::Arc;
+
 use crate::blocks::{Block, Pair, blocks, distinct};
 use crate::forward::Forward;
 use crate::inverse::Inverse;
@@ -17,6 +19,15 @@ const BATCH_WINDOWS: usize = 128;
 /// Values to transform or write, below which waking threads takes longer than it saves.
 const THREADED_WORK: usize = 100_000;
 
+/// What a plan must be able to give, from one transform of each channel.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    /// Lists of pairs, whose results are drawn separately.
+    pub groups: &'a [&'a [[usize; 2]]],
+    /// Whether [`crate::Transformed::phasors`] is needed.
+    pub phasors: bool,
+}
+
 /// The windows and the pairs. One plan serves any number of signals, from any thread.
 pub struct Plan {
     pub(crate) windows: Windows,
@@ -28,7 +39,9 @@ pub struct Plan {
     pub(crate) vectors: usize,
     /// The channels that some pair names, in order. No other is read.
     pub(crate) channels: Vec<usize>,
-    pub(crate) pairs: usize,
+    /// The pairs in each group.
+    pub(crate) groups: Vec<usize>,
+    pub(crate) has_phasors: bool,
     pub(crate) blocks: Vec<Block>,
     /// The windows transformed at a time.
     pub(crate) batch: usize,
@@ -38,24 +51,33 @@ pub struct Plan {
 
 impl Plan {
     /// `pairs` may be in any order, repeat, and pair a channel with itself.
-    pub fn new(channels: usize, windows: Windows, pairs: &[[usize; 2]]) -> Result<Self> {
-        Self::for_instructions(channels, windows, pairs, InstructionSet::best())
+    pub fn new(channels: usize, windows: Windows, pairs: &[[usize; 2]]) -> Result<Arc<Self>> {
+        Self::grouped(channels, windows, Wanted { groups: &[pairs], phasors: false })
+    }
+
+    pub fn grouped(channels: usize, windows: Windows, wanted: Wanted<'_>) -> Result<Arc<Self>> {
+        Self::for_instructions(channels, windows, wanted, InstructionSet::best())
     }
 
     pub(crate) fn for_instructions(
         channels: usize,
         windows: Windows,
-        pairs: &[[usize; 2]],
+        wanted: Wanted<'_>,
         instructions: InstructionSet,
-    ) -> Result<Self> {
-        let used = distinct(pairs.as_flattened().to_vec());
+    ) -> Result<Arc<Self>> {
+        let used = distinct(wanted.groups.concat().into_flattened());
         if let Some(&channel) = used.last().filter(|&&channel| channel >= channels) {
             return Err(Error::NoSuchChannel { channel, channels });
         }
         let position = |channel| used.partition_point(|&other| other < channel);
-        let numbered = pairs.iter().enumerate();
-        let numbered = numbered.map(|(row, pair)| Pair { channels: pair.map(position), row });
-        let blocks = blocks(numbered.collect(), block_shape(used.len(), windows.nfft()));
+        let shape = block_shape(used.len(), windows.nfft());
+        let (mut all_blocks, mut start) = (Vec::new(), 0);
+        for (group, pairs) in wanted.groups.iter().enumerate() {
+            let numbered = pairs.iter().enumerate();
+            let numbered = numbered.map(|(row, pair)| Pair { channels: pair.map(position), row });
+            all_blocks.extend(blocks(group, start, numbered.collect(), shape));
+            start += pairs.len();
+        }
 
         let lanes = instructions.lanes();
         let mut plan = Self {
@@ -65,14 +87,15 @@ impl Plan {
             bins: windows.frequencies().next_multiple_of(lanes),
             vectors: windows.nfft().div_ceil(2).div_ceil(lanes),
             channels: used,
-            pairs: pairs.len(),
-            blocks,
+            groups: wanted.groups.iter().map(|pairs| pairs.len()).collect(),
+            has_phasors: wanted.phasors,
+            blocks: all_blocks,
             batch: 0,
             forward: Forward::new(windows),
             inverse: Inverse::new(windows.nfft()),
         };
         plan.batch = plan.choose_batch();
-        Ok(plan)
+        Ok(Arc::new(plan))
     }
 
     fn choose_batch(&self) -> usize {
@@ -88,7 +111,20 @@ impl Plan {
     /// Roughly the memory that a call needs beside its signals and results.
     pub fn working_bytes(&self) -> usize {
         let sums = if self.is_batched() { self.sums_bytes() } else { 0 };
-        self.batch.next_multiple_of(2) * self.window_bytes() + sums
+        self.kinds() * self.batch.next_multiple_of(2) * self.window_bytes() + sums
+    }
+
+    fn pairs(&self) -> usize {
+        self.groups.iter().sum()
+    }
+
+    pub(crate) fn rows(&self, group: usize) -> Result<usize> {
+        self.groups.get(group).copied().ok_or(Error::NoSuchGroup(group))
+    }
+
+    /// Transforms alone, or phasors too.
+    pub(crate) fn kinds(&self) -> usize {
+        1 + usize::from(self.has_phasors)
     }
 
     pub(crate) fn is_batched(&self) -> bool {
@@ -96,7 +132,7 @@ impl Plan {
     }
 
     pub(crate) fn is_worth_threads(&self) -> bool {
-        let transforms = self.channels.len().saturating_mul(self.windows.count()) + self.pairs;
+        let transforms = self.channels.len().saturating_mul(self.windows.count()) + self.pairs();
         transforms.saturating_mul(self.windows.nfft()) >= THREADED_WORK
     }
 
@@ -111,13 +147,13 @@ impl Plan {
         2 * self.vectors * self.lanes
     }
 
-    /// The numbers in the running sums of every pair and channel.
+    /// The numbers in the running sums of every pair and channel, for one kind.
     pub(crate) fn sums_len(&self) -> usize {
-        self.pairs * self.spectrum_len() + self.channels.len() * self.bins
+        self.pairs() * self.spectrum_len() + self.channels.len() * self.bins
     }
 
     pub(crate) fn sums_bytes(&self) -> usize {
-        self.sums_len() * size_of::<f64>()
+        self.kinds() * self.sums_len() * size_of::<f64>()
     }
 
     fn window_bytes(&self) -> usize {

@@ -11,7 +11,8 @@ use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector};
 use crate::{Plan, Result, Transformed};
 
-/// Where the results go: a row for each pair, of frequencies or of lags.
+/// Where the results go: a row for each pair, of frequencies or of lags. An empty slice is a result
+/// that is not wanted.
 ///
 /// `M` is the mean over windows of `X_i conj(X_j)`, and `w` the periodic Hann taper.
 pub struct Results<'a, T> {
@@ -25,11 +26,12 @@ pub struct Results<'a, T> {
     pub correlation: &'a mut [T],
 }
 
-impl Transformed<'_> {
-    /// Writes the four spectra at the sampling rate `fs`. See [`Self::fits_f32`] to choose `T`.
-    pub fn write<T: Real>(&self, fs: f64, results: Results<'_, T>) -> Result<()> {
-        let (plan, levels) = (self.plan, self.levels());
-        let (pairs, frequencies) = (plan.pairs, plan.windows.frequencies());
+impl Transformed {
+    /// Writes the four spectra of a group of pairs, at the sampling rate `fs`. See
+    /// [`Self::fits_f32`] to choose `T`.
+    pub fn write<T: Real>(&self, group: usize, fs: f64, results: Results<'_, T>) -> Result<()> {
+        let (plan, levels) = (&*self.plan, self.levels());
+        let (pairs, frequencies) = (plan.rows(group)?, plan.windows.frequencies());
         let mut normalisers = Scratch::new(levels.auto_power.len())?;
         for (normaliser, power) in normalisers.iter_mut().zip(levels.auto_power.iter()) {
             *normaliser = power.sqrt().recip();
@@ -44,7 +46,7 @@ impl Transformed<'_> {
             phase: Rows::new("phase", results.phase, pairs, frequencies)?,
             correlation: Rows::new("correlation", results.correlation, pairs, plan.windows.nfft())?,
         };
-        self.each_block(|pairs, spectra| writer.write_block(pairs, spectra))
+        self.each_block(group, |pairs, spectra| writer.write_block(pairs, spectra))
     }
 }
 
@@ -69,8 +71,12 @@ impl<T: Real> Writer<'_, T> {
         let mut work = Scratch::new(inverse::work_len(plan))?;
         for (pairs, spectra) in pairs.chunks(group).zip(spectra.chunks(group * plan.spectrum_len()))
         {
-            self.write_polar(pairs, spectra, &mut stage);
-            self.write_correlation(pairs, spectra, &mut work, &mut stage);
+            if self.power.is_wanted() || self.coherence.is_wanted() || self.phase.is_wanted() {
+                self.write_polar(pairs, spectra, &mut stage);
+            }
+            if self.correlation.is_wanted() {
+                self.write_correlation(pairs, spectra, &mut work, &mut stage);
+            }
         }
         fence();
         Ok(())
@@ -80,7 +86,7 @@ impl<T: Real> Writer<'_, T> {
         let plan = self.plan;
         let (power, stage) = stage.split_at_mut(stage.len() / 3);
         let (coherence, phase) = stage.split_at_mut(power.len());
-        let scales = self.scales(pairs, 2.0 / self.fs);
+        let scales = scales(pairs, self.units, 2.0 / self.fs);
         for (n, (pair, spectrum)) in
             pairs.iter().zip(spectra.chunks(plan.spectrum_len())).enumerate()
         {
@@ -120,16 +126,16 @@ impl<T: Real> Writer<'_, T> {
         work: &mut [f32],
         stage: &mut [f32],
     ) {
-        let scales = self.scales(pairs, (self.plan.windows.nfft() as f64).recip());
+        let scales = scales(pairs, self.units, (self.plan.windows.nfft() as f64).recip());
         correlate(self.plan, spectra, &scales.map(T::early_scale)[..pairs.len()], work, stage);
         // SAFETY: each row belongs to one block, and `write_block` ends with a fence.
         unsafe { self.correlation.write(pairs, stage, &scales) };
     }
+}
 
-    /// `factor` times the unit of each pair.
-    fn scales(&self, pairs: &[Pair], factor: f64) -> [f64; MAX_LANES] {
-        std::array::from_fn(|n| pairs.get(n).map_or(0.0, |pair| pair.unit(self.units) * factor))
-    }
+/// `factor` times the unit of each pair, for as many pairs as there are lanes.
+pub fn scales(pairs: &[Pair], units: &[f64], factor: f64) -> [f64; MAX_LANES] {
+    std::array::from_fn(|n| pairs.get(n).map_or(0.0, |pair| pair.unit(units) * factor))
 }
 
 /// The power, coherence and phase of one pair.

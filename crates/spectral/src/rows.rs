@@ -56,7 +56,9 @@ pub struct Rows<'a, T> {
 unsafe impl<T: Send> Sync for Rows<'_, T> {}
 
 impl<'a, T: Real> Rows<'a, T> {
+    /// Empty `values` are a result that is not wanted, and take no writes.
     pub fn new(name: &'static str, values: &'a mut [T], rows: usize, width: usize) -> Result<Self> {
+        let rows = if values.is_empty() { 0 } else { rows };
         if values.len() != rows * width {
             return Err(Error::ResultSize { name, found: values.len(), needed: rows * width });
         }
@@ -64,11 +66,18 @@ impl<'a, T: Real> Rows<'a, T> {
         Ok(Self { start: values.as_mut_ptr(), rows, width, streamed, borrow: PhantomData })
     }
 
+    pub fn is_wanted(&self) -> bool {
+        self.rows > 0
+    }
+
     /// Copies consecutive rows of `from` to the rows of `pairs`.
     ///
     /// # Safety
     /// No other thread may write the same rows, and this one must [`fence`] before they are read.
     pub unsafe fn write(&self, pairs: &[Pair], from: &[f32], scales: &[f64]) {
+        if !self.is_wanted() {
+            return;
+        }
         let mut done = 0;
         // Neighbouring rows go together: a cache line that is split between two copies is slow.
         for run in pairs.chunk_by(|a, b| a.row + 1 == b.row) {

@@ -10,6 +10,21 @@ pub trait Signals: Sync {
     fn read(&self, channel: usize, start: usize, out: &mut [f64]);
 }
 
+/// Signals with a factor for each channel.
+pub struct Scaled<'a> {
+    pub signals: &'a dyn Signals,
+    pub gains: &'a [f64],
+}
+
+impl Signals for Scaled<'_> {
+    fn read(&self, channel: usize, start: usize, out: &mut [f64]) {
+        self.signals.read(channel, start, out);
+        if let Some(&gain) = self.gains.get(channel).filter(|&&gain| gain != 1.0) {
+            out.iter_mut().for_each(|sample| *sample *= gain);
+        }
+    }
+}
+
 /// A number that signals can be stored as.
 pub trait Sample: Pod + Sync {
     fn to_f64(self) -> f64;

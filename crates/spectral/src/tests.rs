@@ -2,12 +2,13 @@
 
 use std::f64::consts::TAU;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 
 use pulp::Arch;
 use rustfft::num_complex::Complex64;
 
 use crate::simd::InstructionSet;
-use crate::{Error, Plan, Results, Strided, Windows};
+use crate::{BandResults, Error, Plan, Results, Strided, Transformed, Wanted, Windows};
 
 const FS: f64 = 1e3;
 const TOLERANCE: f64 = 1e-5;
@@ -47,18 +48,34 @@ impl Case {
         }
     }
 
-    fn compute(&self, instructions: InstructionSet, threads: usize) -> [Vec<f32>; 4] {
+    fn transform(&self, instructions: InstructionSet, threads: usize) -> Transformed {
         let channels = self.x.len() / self.samples;
-        let plan =
-            Plan::for_instructions(channels, self.windows, &self.pairs, instructions).unwrap();
+        let wanted = Wanted { groups: &[&self.pairs], phasors: true };
+        let plan = Plan::for_instructions(channels, self.windows, wanted, instructions).unwrap();
         let signals = Strided::contiguous(&self.x, self.samples);
-        let transformed = plan.transform(&signals, NonZeroUsize::new(threads)).unwrap();
+        plan.transform(&signals, NonZeroUsize::new(threads)).unwrap()
+    }
+
+    fn compute(&self, instructions: InstructionSet, threads: usize) -> [Vec<f32>; 4] {
+        self.spectra(&self.transform(instructions, threads))
+    }
+
+    /// Power, coherence and phase in one band, and the correlation's peak and its lag.
+    fn band(&self, transformed: &Transformed, bins: Range<usize>) -> [Vec<f32>; 5] {
+        let mut results = [(); 5].map(|()| vec![f32::INFINITY; self.pairs.len()]);
+        let [power, coherence, phase, peak, lag] = &mut results;
+        let out = BandResults { power, coherence, phase, peak, lag };
+        transformed.write_bands(0, FS, &[bins], out).unwrap();
+        results
+    }
+
+    fn spectra(&self, transformed: &Transformed) -> [Vec<f32>; 4] {
         assert!(transformed.fits_f32(FS));
         let (frequencies, lags) = (self.windows.frequencies(), self.windows.nfft());
         let widths = [frequencies, frequencies, frequencies, lags];
         let mut results = widths.map(|width| vec![f32::INFINITY; width * self.pairs.len()]);
         let [power, coherence, phase, correlation] = &mut results;
-        transformed.write(FS, Results { power, coherence, phase, correlation }).unwrap();
+        transformed.write(0, FS, Results { power, coherence, phase, correlation }).unwrap();
         results
     }
 
@@ -89,8 +106,13 @@ impl Case {
             let windows = || transforms[i].iter().zip(&transforms[j]);
             (0..nfft).map(|k| windows().map(|(a, b)| a[k] * b[k].conj()).sum()).collect()
         };
-        let results: Vec<_> =
-            instruction_sets().into_iter().map(|set| (set, self.compute(set, 2))).collect();
+        let bins = frequencies / 3..frequencies;
+        let all_results = |set| {
+            let transformed = self.transform(set, 2);
+            let [_, locking, ..] = self.spectra(&transformed.phasors().unwrap());
+            (set, self.spectra(&transformed), locking, self.band(&transformed, bins.clone()))
+        };
+        let results: Vec<_> = instruction_sets().into_iter().map(all_results).collect();
 
         for (row, &[i, j]) in self.pairs.iter().enumerate() {
             let (cross, first, second) = (mean(i, j), mean(i, i), mean(j, j));
@@ -102,7 +124,14 @@ impl Case {
             let covariance: Vec<_> =
                 (0..nfft).map(|n| at_lag(n + nfft - nfft / 2) / nfft as f64).collect();
 
-            for (set, [power, coherence, phase, correlation]) in &results {
+            let locking_at = |k: usize| {
+                let windows = transforms[i].iter().zip(&transforms[j]);
+                let phasors = windows.map(|(a, b)| Complex64::cis(a[k].arg() - b[k].arg()));
+                phasors.sum::<Complex64>().norm() / self.windows.count() as f64
+            };
+            let locking: Vec<_> = (0..frequencies).map(locking_at).collect();
+
+            for (set, [power, coherence, phase, correlation], found_locking, band) in &results {
                 let context = format!("{set:?}, {:?}, pair ({i}, {j})", self.windows);
                 assert_near_peak(&power[row * frequencies..], &density, &context);
                 assert_near_peak(&correlation[row * nfft..], &covariance, &context);
@@ -111,7 +140,24 @@ impl Case {
                     let found = Complex64::from_polar(coherence[at].into(), phase[at].into());
                     let expected = cross[k] / (first[k].re * second[k].re).sqrt();
                     assert!((found - expected).norm() < TOLERANCE, "{context}, bin {k}");
+                    assert!((f64::from(found_locking[at]) - locking[k]).abs() < 1e-4, "{context}");
                 }
+
+                let [power, band_coherence, phase, peak, lag] =
+                    band.each_ref().map(|values| f64::from(values[row]));
+                let mean = |values: &dyn Fn(usize) -> f64| {
+                    bins.clone().map(values).sum::<f64>() / bins.len() as f64
+                };
+                assert!((power / mean(&|k| density[k]) - 1.0).abs() < 1e-4, "{context}");
+                let expected = mean(&|k| coherence[row * frequencies + k].into());
+                assert!((band_coherence - expected).abs() < TOLERANCE, "{context}");
+                let sum: Complex64 = cross[bins.clone()].iter().sum();
+                let error = (Complex64::from_polar(sum.norm(), phase) - sum).norm();
+                assert!(error < 1e-3 * mean(&|k| cross[k].norm()), "{context}");
+                let place = ((lag * FS).round() + (nfft / 2) as f64) as usize;
+                let slack = TOLERANCE * covariance.iter().map(|x| x.abs()).fold(0.0, f64::max);
+                assert!((peak - covariance[place]).abs() < slack, "{context}");
+                assert!(covariance.iter().all(|&other| other < peak + slack), "{context}");
             }
         }
     }
@@ -189,6 +235,6 @@ fn results_of_the_wrong_size_are_refused() {
     let plan = Plan::new(1, Windows::new(4, 4, 0).unwrap(), &[[0, 0]]).unwrap();
     let transformed = plan.transform(&Strided::contiguous(&[1, 2, 4, 8], 4), None).unwrap();
     let [power, coherence, phase, correlation] = &mut [[0f32; 3]; 4];
-    let written = transformed.write(FS, Results { power, coherence, phase, correlation });
+    let written = transformed.write(0, FS, Results { power, coherence, phase, correlation });
     assert!(matches!(written, Err(Error::ResultSize { name: "correlation", .. })));
 }

@@ -1,6 +1,7 @@
 //! Channels that have been transformed once, from which any result can be drawn.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use crate::blocks::Pair;
 use crate::forward::{Batch, Levels};
@@ -13,16 +14,23 @@ use crate::{Plan, Result, Signals};
 /// Amplitudes this far below a channel's peak are the rounding noise of `f64`.
 const NOISE_FLOOR: f64 = 1e-12;
 
-pub struct Transformed<'a> {
-    pub(crate) plan: &'a Plan,
+const TRANSFORMS: usize = 0;
+const PHASORS: usize = 1;
+
+#[derive(Clone)]
+pub struct Transformed {
+    pub(crate) plan: Arc<Plan>,
     workers: Workers,
-    state: State,
+    state: Arc<State>,
+    /// Which of the state's kinds it shows.
+    kind: usize,
 }
 
+/// Each list has an entry for each of the plan's kinds.
 enum State {
     /// Every window's transform. Products are made when they are needed, and never leave the cache.
-    Held(Batch),
-    Summed(Sums, Levels),
+    Held(Vec<Batch>),
+    Summed(Sums, Vec<Levels>),
 }
 
 impl Plan {
@@ -30,27 +38,57 @@ impl Plan {
     ///
     /// `signals` must have the channels and samples that the plan was made for.
     pub fn transform(
-        &self,
+        self: &Arc<Self>,
         signals: &dyn Signals,
         threads: Option<NonZeroUsize>,
-    ) -> Result<Transformed<'_>> {
-        let workers = if self.is_worth_threads() { Workers::new(threads) } else { Workers::CALLER };
-        let state = if self.is_batched() {
-            let sums = Sums::new(self, signals, &workers)?;
-            let levels = sums.levels(self)?;
-            State::Summed(sums, levels)
-        } else {
-            State::Held(Batch::new(self, signals, 0..self.windows.count(), &workers)?)
-        };
-        Ok(Transformed { plan: self, workers, state })
+    ) -> Result<Transformed> {
+        let (workers, windows) = (self.workers(threads), self.windows.count());
+        if self.is_batched() {
+            return Transformed::summed(self, Sums::new(self, signals, &workers)?, workers);
+        }
+        let mut batches = vec![Batch::new(self, signals, 0..windows, &workers)?];
+        if self.has_phasors {
+            batches.push(batches[TRANSFORMS].phasors(self, windows, &workers)?);
+        }
+        let state = Arc::new(State::Held(batches));
+        Ok(Transformed { plan: self.clone(), workers, state, kind: TRANSFORMS })
+    }
+
+    pub(crate) fn workers(&self, threads: Option<NonZeroUsize>) -> Workers {
+        if self.is_worth_threads() { Workers::new(threads) } else { Workers::CALLER }
     }
 }
 
-impl Transformed<'_> {
+impl Transformed {
+    pub(crate) fn summed(plan: &Arc<Plan>, sums: Sums, workers: Workers) -> Result<Self> {
+        let levels =
+            (0..plan.kinds()).map(|kind| sums.levels(plan, kind)).collect::<Result<_>>()?;
+        let state = Arc::new(State::Summed(sums, levels));
+        Ok(Self { plan: plan.clone(), workers, state, kind: TRANSFORMS })
+    }
+
+    /// The same windows with each `X` replaced by `X / |X|`, if the plan wanted them. Their
+    /// coherence is the phase-locking value.
+    pub fn phasors(&self) -> Option<Self> {
+        self.plan.has_phasors.then(|| Self { kind: PHASORS, ..self.clone() })
+    }
+
+    /// The one-sided power density of each transformed channel, in rising order of channels.
+    pub fn auto_spectra(&self, fs: f64) -> Vec<f64> {
+        let (windows, levels) = (self.plan.windows, self.levels());
+        let mut spectra = Vec::with_capacity(levels.units.len() * windows.frequencies());
+        for (power, unit) in levels.auto_power.chunks(self.plan.bins).zip(&levels.units) {
+            let bins = power[..windows.frequencies()].iter().enumerate();
+            let scale = unit * unit / fs;
+            spectra.extend(bins.map(|(bin, &power)| f64::from(power) * windows.sides(bin) * scale));
+        }
+        spectra
+    }
+
     /// Whether `f32` holds every pair's power and correlation at the sampling rate `fs`.
     /// It is judged from the channels' own spectra, and errs towards no.
     pub fn fits_f32(&self, fs: f64) -> bool {
-        let (plan, levels) = (self.plan, self.levels());
+        let (plan, levels) = (&self.plan, self.levels());
         let channels = levels.auto_power.chunks(plan.bins).zip(&levels.units);
         let (lows, highs): (Vec<f64>, Vec<f64>) = channels
             .map(|(power, &unit)| amplitude_bounds(&power[..plan.windows.frequencies()], unit))
@@ -62,24 +100,27 @@ impl Transformed<'_> {
     }
 
     pub(crate) fn levels(&self) -> &Levels {
-        match &self.state {
-            State::Held(batch) => &batch.levels,
-            State::Summed(_, levels) => levels,
+        match &*self.state {
+            State::Held(batches) => &batches[self.kind].levels,
+            State::Summed(_, levels) => &levels[self.kind],
         }
     }
 
-    /// Calls `visit` for each block, from several threads, with its pairs and their complex spectra
-    /// `M / sum(w^2)`, in the units of [`Self::levels`].
+    /// Calls `visit` for each block of a group, from several threads, with its pairs and their
+    /// complex spectra `M / sum(w^2)`, in the units of [`Self::levels`].
     pub(crate) fn each_block(
         &self,
+        group: usize,
         visit: impl Fn(&[Pair], &[f32]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let plan = self.plan;
-        self.workers.each(plan.blocks.iter(), |block| {
+        let (plan, kind) = (&*self.plan, self.kind);
+        self.workers.each(plan.blocks.iter().filter(|block| block.group == group), |block| {
             let mut spectra = Scratch::new(block.pairs.len() * plan.spectrum_len())?;
-            match &self.state {
-                State::Held(batch) => multiply(plan, batch, block, &mut spectra),
-                State::Summed(sums, levels) => sums.read(plan, block, &levels.units, &mut spectra),
+            match &*self.state {
+                State::Held(batches) => multiply(plan, &batches[kind], block, &mut spectra),
+                State::Summed(sums, levels) => {
+                    sums.read(plan, kind, block, &levels[kind].units, &mut spectra);
+                }
             }
             visit(&block.pairs, &spectra)
         })

@@ -48,6 +48,11 @@ impl Windows {
         windows.start * self.hop..(windows.end - 1) * self.hop + self.nfft
     }
 
+    /// How many of the frequencies, positive and negative, a bin of a one-sided spectrum holds.
+    pub(crate) fn sides(self, bin: usize) -> f64 {
+        if bin == 0 || 2 * bin == self.nfft { 1.0 } else { 2.0 }
+    }
+
     /// The bin at half the sampling rate, if there is one.
     pub(crate) fn nyquist(self) -> Option<usize> {
         self.nfft.is_multiple_of(2).then_some(self.nfft / 2)
