@@ -100,6 +100,7 @@ def ecei_recording(
     settings: Mapping[str, Attribute],
     time_base: TimeBase | None = None,
     left_out: Sequence[str] = (),
+    volts_per_count: float = _VOLTS_PER_COUNT,
 ) -> Recording:
     """One device's raw samples, from a file or a tree.
 
@@ -123,13 +124,15 @@ def ecei_recording(
     reader = ReadAhead(members, 0)
     rows, columns = np.array([(int(label[-4:-2]), int(label[-2:])) for label in labels]).T
     coordinates = {"row": Coordinate(rows), "column": Coordinate(columns)}
-    coordinates |= _offsets(origin, reader, time_base.rate)
+    coordinates |= _offsets(origin, reader, time_base.rate, volts_per_count)
     if (radii := _major_radii(settings, columns)) is None:
         remarks.append("The channels get no radius: TFcurrent, LoFreq or Mode is absent or wrong.")
     else:
         coordinates["R"] = Coordinate(radii, "m")
 
-    packing: dict[str, Attribute] = {"scale_factor": _VOLTS_PER_COUNT}
+    packing: dict[str, Attribute] = (
+        {} if volts_per_count == 1 else {"scale_factor": volts_per_count}
+    )
     shape, dtype = (len(labels),), members[0].dtype
     signal = Signal("voltage", "V", packing, dtype, shape, labels, origin, reader, coordinates)
     attrs = {**settings, DIAGNOSTIC: Ecei.name, "device": device}
@@ -218,14 +221,16 @@ def _time_base(
     return gated, int(min(samples, lengths.sum()))
 
 
-def _offsets(origin: Path | str, reader: ReadAhead, rate: float | None) -> dict[str, Coordinate]:
+def _offsets(
+    origin: Path | str, reader: ReadAhead, rate: float | None, volts_per_count: float
+) -> dict[str, Coordinate]:
     start, stop = (min(round(at * (rate or 0)), reader.samples) for at in _OFFSET_SECONDS)
     if stop - start < 2:
         raise InvalidError(
             f"{origin} has no evenly spaced samples 1 to 11 ms after its start, where the offsets "
             "are measured. Send it as plain signals with --rate HZ."
         )
-    volts = reader.read(start, stop).astype(np.float64) * _VOLTS_PER_COUNT
+    volts = reader.read(start, stop).astype(np.float64) * volts_per_count
     return {
         "offset": Coordinate(np.median(volts, axis=1), "V"),
         "offset_deviation": Coordinate(volts.std(axis=1), "V"),

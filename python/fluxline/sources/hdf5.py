@@ -102,8 +102,8 @@ def _add_dataset(contents: Contents, location: Location, dataset: h5py.Dataset) 
     is_placeholder = _NETCDF_PLACEHOLDER in str(dataset.attrs.get("NAME"))
     if dataset.shape is None or is_placeholder:
         return
-    if obstacle := _foreign_type(dataset) or _missing_filter(dataset) or _missing_source(dataset):
-        contents.unreadable[location] = obstacle
+    if reason := _foreign_type(dataset) or obstacle(dataset):
+        contents.unreadable[location] = reason
         return
     attrs, dims, blocks = _attributes(dataset), _dimensions(dataset), block_shape(dataset)
     if dataset.dtype.names is None:
@@ -166,6 +166,11 @@ def _foreign_type(dataset: h5py.Dataset) -> str | None:
     except (TypeError, ValueError):
         return "its type has no equivalent in NumPy: save it as plain numbers"
     return None
+
+
+def obstacle(dataset: h5py.Dataset) -> str | None:
+    """Why its values cannot be read, and the remedy."""
+    return _missing_filter(dataset) or _missing_source(dataset)
 
 
 def _missing_filter(dataset: h5py.Dataset) -> str | None:
