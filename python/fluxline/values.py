@@ -1,5 +1,6 @@
 """Python's values as the arrays that the core stores, and back."""
 
+import json
 import operator
 import os
 from collections.abc import Mapping, Sequence
@@ -82,4 +83,16 @@ def count(value: Any, what: str, limit: int = 2**63) -> int:
 def option_texts(**options: object) -> list[tuple[str, str]]:
     """The options that are set, as a user would type them. The core defines and checks them."""
     given = {name: value for name, value in options.items() if value is not None}
-    return [(name, str(value)) for name, value in given.items()]
+    return [(n, _toml(v) if isinstance(v, Mapping) else str(v)) for n, v in given.items()]
+
+
+def _toml(value: object) -> str:
+    """JSON's scalars and lists are TOML's too."""
+    if isinstance(value, Mapping):
+        settings = [f"{_toml(str(n))} = {_toml(v)}" for n, v in value.items() if v is not None]
+        return "{" + ", ".join(settings) + "}"
+    return json.dumps(value, ensure_ascii=False, default=_plain)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)

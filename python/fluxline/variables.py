@@ -1,9 +1,10 @@
 """Variables of a run or a step: arrays that are read only as far as they are sliced."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,6 +26,7 @@ def _read(
     field: _core.Field,
     steps: Sequence[int] | NDArray[Any],
     picks: Sequence[Pick],
+    fill: Any,
 ) -> NDArray[Any]:
     """The same picks of one field at several steps, which become the first axis."""
     code, is_text = field.code
@@ -37,8 +39,47 @@ def _read(
             for pick in picks
         ]
         numbers = np.asarray(steps, np.uint64)
-        source.read((launch, field), numbers, axes, block.reshape(-1).view(np.uint8))
+        element = None if fill is None else _element(fill, field)
+        source.read((launch, field, element), numbers, axes, block.reshape(-1).view(np.uint8))
     return decode_text(block) if is_text else block
+
+
+def _element(fill: Any, field: _core.Field) -> bytes:
+    """The fill in the variable's own type, unless that would make it another value."""
+    code, is_text = field.code
+    try:
+        with np.errstate(invalid="raise", over="raise"):
+            wanted = np.asarray(fill.encode() if is_text else fill)
+            element = wanted.astype(code)
+        if element.ndim == 0 and (element.dtype.kind in "fc" or element == wanted):
+            return element.tobytes()
+    except (AttributeError, ArithmeticError, TypeError, ValueError):
+        pass
+    raise InvalidError(f"{field.name!r} is {_dtype(field)}, so {fill!r} cannot fill its holes")
+
+
+@dataclass(frozen=True)
+class Block:
+    """One box of a variable, as a rank put it. `min` and `max` are NaN if it has no number."""
+
+    step: int
+    rank: int
+    start: tuple[int, ...]
+    count: tuple[int, ...]
+    min: float
+    max: float
+    nans: int
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """Selects it from its step's variable."""
+        return tuple(slice(at, at + n) for at, n in zip(self.start, self.count, strict=True))
+
+
+def _blocks(source: _core.Source, launch: str, name: str, steps: Sequence[int]) -> Iterator[Block]:
+    for step, rank, start, count, low, high, nans in source.blocks(launch, name, steps):
+        extremes = (low, high) if low <= high else (math.nan, math.nan)
+        yield Block(step, rank, tuple(start), tuple(count), *extremes, nans)
 
 
 def _dtype(field: _core.Field) -> np.dtype[Any]:
@@ -50,6 +91,7 @@ class Variable:
     """An array that slices as NumPy's do, with its description."""
 
     _field: _core.Field
+    _fill: Any = None
     siblings: Mapping[str, "Variable"]
     """The run or step that it belongs to, where its coordinates are."""
 
@@ -67,8 +109,7 @@ class Variable:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        unnamed = [f"{self.name}_dim{axis}" for axis in range(len(self._field.shape))]
-        return tuple(self._field.dims or unnamed)
+        return tuple(self._field.dims)
 
     @property
     def units(self) -> str | None:
@@ -99,6 +140,26 @@ class Variable:
     def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
         """Every combination of increasing indices along each axis."""
         raise NotImplementedError
+
+    def filled(self, fill: Any) -> Self:
+        """The same variable, with `fill` wherever no rank put a block."""
+        other = copy.copy(self)
+        other._fill = fill
+        return other
+
+    def blocks(self, above: float | None = None, below: float | None = None) -> list[Block]:
+        """Its blocks with their extremes, found without reading their values.
+
+        `above` keeps those that have a value at or above it, and `below` one at or below it.
+        """
+        return [
+            block
+            for block in self._all_blocks()
+            if (above is None or block.max >= above) and (below is None or block.min <= below)
+        ]
+
+    def _all_blocks(self) -> Iterator[Block]:
+        raise InvalidError(f"{self.name!r} has no blocks: only the variables of a run do")
 
     def _shape_for(self, key: Any) -> tuple[int, ...]:
         return self.shape
@@ -141,7 +202,11 @@ class StoredVariable(Variable):
         self.siblings = siblings
 
     def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
-        return _read(self._source, self._launch, self._field, [self._step], picks)[0, ...]
+        steps = [self._step]
+        return _read(self._source, self._launch, self._field, steps, picks, self._fill)[0, ...]
+
+    def _all_blocks(self) -> Iterator[Block]:
+        return _blocks(self._source, self._launch, self.name, [self._step])
 
 
 @dataclass(frozen=True)
@@ -204,6 +269,12 @@ class RunVariable(Variable):
         (pick,), _ = split(first, self.shape[:1])
         return (len(self), *self.shape_at(pick))
 
+    def _all_blocks(self) -> Iterator[Block]:
+        snapshot, present = self.run._snapshot, self.forms.at >= 0
+        for launch in np.unique(snapshot.launch_at[present]):
+            steps = snapshot.steps[present & (snapshot.launch_at == launch)].tolist()
+            yield from _blocks(self.run._source, snapshot.launches[launch].name, self.name, steps)
+
     def shape_at(self, positions: Pick) -> tuple[int, ...]:
         """Its one shape at these positions."""
         forms, numbers = self.forms, self.run.steps[as_index(positions)]
@@ -237,6 +308,7 @@ class RunVariable(Variable):
                 forms.fields[at[first]],
                 numbers[first:end],
                 picks[1:],
+                self._fill,
             )
             for first, end in zip([0, *changes], [*changes, len(at)], strict=True)
         ]

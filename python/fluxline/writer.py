@@ -16,6 +16,10 @@ from fluxline import _core
 from fluxline.errors import FluxlineError, InvalidError
 from fluxline.values import Path, count, option_texts, storable, storable_attrs
 
+Reductions = Mapping[str, Mapping[str, object]]
+"""Settings by variable, as in `{"phi": {"stride": 2}}`."""
+
+_OUTCOMES = {"closed": "finished", "paused": "paused", "failed": "failed"}
 _HURRIED_CLOSE = 2.0
 """Seconds that a program which is being stopped waits for its target."""
 
@@ -50,7 +54,8 @@ class Writer:
     (an mpi4py communicator), or `rank`, `ranks` and a `launch` name that they share.
 
     `resume` names a piece of work: if the run's newest launch is an unfinished one of the same
-    work, it is continued after `last_step`. `invite` is a file to use in place of the user's
+    work, it is continued after `last_step`. With `shared`, any number of writers put whole steps
+    into the one `launch` of that work, in any order. `invite` is a file to use in place of the user's
     logins. `docs/python.md` lists the other options.
     """
 
@@ -71,6 +76,14 @@ class Writer:
         rate_limit: float | str | None = None,
         connections: int | None = None,
         compression: str | bool | None = None,
+        shared: bool = False,
+        agent: Path | bool | None = None,
+        keep: int | None = None,
+        stagger: float | None = None,
+        disk_rate: float | str | None = None,
+        reduce: Reductions | None = None,
+        copy: Path | bool | None = None,
+        copy_reduce: Reductions | None = None,
     ) -> None:
         if comm is not None:
             rank, ranks = comm.Get_rank(), comm.Get_size()
@@ -84,12 +97,20 @@ class Writer:
             rate_limit=rate_limit,
             connections=connections,
             compression=compression,
+            agent=None if agent is True else agent,
+            keep=keep,
+            stagger=stagger,
+            disk_rate=disk_rate,
+            reduce=reduce,
+            copy=None if copy is True else copy,
+            copy_reduce=copy_reduce,
         )
-        identity = (count(rank, "rank", 2**32), count(ranks, "ranks", 2**32), launch, resume)
+        seat = (count(rank, "rank", 2**32), count(ranks, "ranks", 2**32))
+        identity = (*seat, launch, resume, bool(shared))
         self._writer = _core.Writer(
             os.fspath(target), identity, storable_attrs(attrs or {}), options, invite
         )
-        self._resumable = resume is not None
+        self._resumable, self._shared = resume is not None, shared
         self._process = os.getpid()
         _unclosed.add(self)
 
@@ -105,40 +126,60 @@ class Writer:
         attrs: Mapping[str, object] | None = None,
         shape: Sequence[int] | None = None,
         start: Sequence[int] | None = None,
+        append: bool = False,
+        borrow: bool = False,
     ) -> None:
         """Adds a variable to the current step. The array may be changed as soon as this returns.
 
         A description holds for later puts of the same name until it is given again. A `static`
         variable is stored once and belongs to every step from here on. A rank puts its block of
-        a global array with that array's `shape` and the block's `start`.
+        a global array with that array's `shape` and the block's `start`, or can `append` it along
+        the first axis. If `borrow`, nothing is copied: leave the array unchanged until `flush()`.
         """
+        undescribed = dims is coords is units is static is attrs is None
+        placed = append or borrow or not (shape is start is None)
+        if undescribed and not placed and self._writer.put_plain(name, value):
+            return
         if type(value) is np.ndarray and value.dtype.kind in "fiucb":
             array = (value, False)
         else:
             array = storable(value, repr(name), pad_text=not static)
         described = within = None
-        if not (dims is coords is None and units is None and static is None and attrs is None):
+        if not undescribed:
             given = None if attrs is None else storable_attrs(attrs)
             described = (_names(dims), units, _names(coords), static, given)
         if not (shape is start is None):
-            if shape is None or start is None:
-                raise InvalidError(f"cannot put {name!r}: give both shape= and start=, or neither")
+            if shape is None or start is None or append:
+                remedy = "give both shape= and start=, or neither; append= takes neither"
+                raise InvalidError(f"cannot put {name!r}: {remedy}")
             within = (_counts(shape, "shape"), _counts(start, "start"))
         try:
-            self._writer.put(name, array, described, within)
+            self._writer.put(name, array, described, (within, bool(append), bool(borrow)))
         except (TypeError, UnicodeError) as error:
             message = f"cannot put {name!r}: its name, dims, coords and units must be text"
             raise InvalidError(f"{message}, and static True or False ({error})") from None
 
-    def end_step(self, time: float | None = None, step: int | None = None) -> int:
-        """Ends the step and returns its number: `step`, or else the last one plus 1, from 0."""
+    def end_step(
+        self, time: float | None = None, step: int | None = None, *, previous: int | None = None
+    ) -> int:
+        """Ends the step and returns its number: `step`, or else the last one plus 1, from 0.
+
+        In a shared launch, `previous` is the step before it, whichever writer has that.
+        """
+        step = None if step is None else count(step, "step")
         try:
-            return self._writer.end_step(time, None if step is None else count(step, "step"))
+            if self._shared or previous is not None:
+                previous = None if previous is None else count(previous, "previous")
+                return self._writer.end_step_after(previous, time, step)
+            return self._writer.end_step(time, step)
         except TypeError:
             raise InvalidError(f"time is a number, not {time!r}") from None
 
     def flush(self) -> None:
-        """Returns once every ended step is on a disk: the target's or the spool's."""
+        """Returns once every ended step is on a disk: the target's or the spool's.
+
+        Borrowed arrays are free again then.
+        """
         self._writer.flush()
 
     def close(self, final: bool = True, timeout: float | None = None) -> None:
@@ -147,6 +188,19 @@ class Writer:
         With `final=False` the run stays open for the next launch.
         """
         self._close("finished" if final else "paused", abandon=False, timeout=timeout)
+
+    def finish(
+        self, last_step: int | None, outcome: str = "closed", timeout: float | None = None
+    ) -> None:
+        """Closes this writer and its shared launch, which `close()` leaves open.
+
+        `last_step` is the last that the launch should have. `outcome` is closed, paused or failed.
+        """
+        if outcome not in _OUTCOMES:
+            raise InvalidError(f"outcome is one of {list(_OUTCOMES)}, not {outcome!r}")
+        last_step = None if last_step is None else count(last_step, "last_step")
+        self._writer.finish(_OUTCOMES[outcome], last_step, timeout)
+        _unclosed.discard(self)
 
     def _close(self, outcome: str, *, abandon: bool, timeout: float | None) -> None:
         try:

@@ -47,7 +47,7 @@ struct Piece {
 
 pub struct PlacedPut {
     pub field: Field,
-    region: Region,
+    pub region: Region,
     offset: u64,
 }
 
@@ -153,7 +153,7 @@ impl Assembly {
         let Manifest { stamp, puts } = if label.role == Role::End && label.offset <= values {
             record::decode(&last_added.body[(values - label.offset) as usize..], "manifest")?
         } else {
-            let (payload, mut bytes) = (self.payload(key)?, Vec::new());
+            let (payload, mut bytes) = (self.payload(key, true)?, Vec::new());
             while (bytes.len() as u64) < length {
                 let at = values + bytes.len() as u64;
                 let (start, piece) = payload.piece(at)?;
@@ -168,15 +168,16 @@ impl Assembly {
         for put in puts {
             let variable = self.variable(put.variable)?;
             put.placement.validate(&put.count)?;
+            let appended = put.placement == Placement::Append;
             let (shape, start) = match put.placement {
-                Placement::Whole => (put.count.clone(), vec![0; put.count.len()]),
                 Placement::Within { shape, start } => (shape, start),
+                _ => (put.count.clone(), vec![0; put.count.len()]),
             };
             variable.validate_shape(&shape)?;
             if variable.dtype.bytes(&put.count)?.saturating_add(put.offset) > values {
                 fail!(Invalid, "the values of {:?} lie outside their step", variable.name);
             }
-            let region = Region { rank: label.rank, start, count: put.count };
+            let region = Region { rank: label.rank, start, count: put.count, appended };
             placed.push(PlacedPut { field: Field { variable, shape }, region, offset: put.offset });
         }
         placed.sort_by(|a, b| a.field.name().cmp(b.field.name()));
@@ -199,24 +200,25 @@ impl Assembly {
         Ok(variable)
     }
 
-    fn payload(&self, key: Key) -> Result<Arc<Pieces>> {
+    fn payload(&self, key: Key, held: bool) -> Result<Arc<Pieces>> {
         let pieces = self.get(key).map(|share| share.pieces.clone()).unwrap_or_default();
         let opened = pieces.iter().filter_map(|piece| match &piece.kept {
-            Kept::Filed(name, _) => Some(name.open()),
-            Kept::Memory(_) => None,
+            Kept::Filed(name, _) if held => Some(name.open()),
+            _ => None,
         });
         let _opened = opened.collect::<Result<_>>()?;
         Ok(Arc::new(Pieces { pieces, _opened }))
     }
 
-    /// The blocks of a whole share: all of them, or one variable's.
-    pub fn blocks(&self, key: Key, name: Option<&str>) -> Result<Vec<Block>> {
+    /// The blocks of a whole share: all of them, or one variable's. If `held`, they keep their
+    /// files open.
+    pub fn blocks(&self, key: Key, name: Option<&str>, held: bool) -> Result<Vec<Block>> {
         let mut puts = self.get(key).map_or(&[][..], |share| &share.puts);
         if let Some(name) = name {
             puts = &puts[puts.partition_point(|put| put.field.name() < name)..];
             puts = &puts[..puts.partition_point(|put| put.field.name() == name)];
         }
-        let payload = self.payload(key)?;
+        let payload = self.payload(key, held)?;
         let block = |put: &PlacedPut| Block {
             field: put.field.clone(),
             region: put.region.clone(),

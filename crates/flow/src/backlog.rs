@@ -8,7 +8,7 @@ use fluxline_link::{
 };
 use fluxline_model::{
     Error, Kind, Result,
-    buffer::{Pool, footprint},
+    buffer::Pool,
     codec::Codec,
     frame::{Frame, MAX_BODY},
     host::{INTERRUPT_PERIOD, check_interrupt, notice},
@@ -57,6 +57,8 @@ pub struct State {
     pub spool_problem: Option<Error>,
     /// Set while earlier launches' spools go first.
     pub held_back: bool,
+    /// Set while an agent answers for the frames.
+    pub with_agent: bool,
     /// Whether a spool file has failed its checksum.
     pub damaged: bool,
     /// Callers that wait for frames to reach a disk.
@@ -73,6 +75,8 @@ pub struct Backlog {
     /// Bytes of memory.
     pub limit: u64,
     pub has_spool: bool,
+    /// Whether a sender waits for each frame to be on a disk, as at a relay.
+    pub spools_at_once: bool,
     pub pool: Pool,
     /// Wakes callers; the spooler; and a link or a landing.
     progress: Condvar,
@@ -96,6 +100,7 @@ impl Backlog {
             health,
             spool_problem: None,
             held_back: false,
+            with_agent: false,
             damaged: false,
             flushers: 0,
             last_chance: false,
@@ -104,7 +109,18 @@ impl Backlog {
             rate: 0.0,
         });
         let (progress, spooler, landing, link, stop, pool) = Default::default();
-        Self { state, limit, has_spool, pool, progress, spooler, landing, link, stop }
+        Self {
+            state,
+            limit,
+            has_spool,
+            spools_at_once: false,
+            pool,
+            progress,
+            spooler,
+            landing,
+            link,
+            stop,
+        }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -132,7 +148,8 @@ impl Backlog {
 
     /// Never waits: a source calls [`Self::wait_for_room`] first.
     pub fn push(&self, frame: Frame, on_disk: Option<OnDisk>) {
-        let (urgent, small) = (on_disk.is_some(), footprint(frame.body.len()) < MAX_BODY);
+        let (urgent, small) =
+            (on_disk.is_some() && self.spools_at_once, frame.footprint() < MAX_BODY as u64);
         let mut state = self.lock();
         let new_parcel = state.queue.push(frame, on_disk);
         let memory = state.queue.memory;

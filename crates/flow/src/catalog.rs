@@ -6,14 +6,14 @@ use std::{
 };
 
 use fluxline_model::{
-    Kind, Launch, Result, error, fail,
+    Field, Kind, Launch, Result, error, fail,
     listing::{Cursor, LaunchUpdate, Update},
     selection::Slice,
     summary::{BlockSummary, BlocksRequest},
     timeline::Timeline,
 };
 use fluxline_store::{
-    block::{Block, check_agreement},
+    block::{Block, arrange},
     gather::gather,
 };
 use parking_lot::Mutex;
@@ -59,7 +59,13 @@ impl Catalog {
         for (name, files) in &mut state.launches {
             let summary = |files: &LaunchFiles| {
                 let (known, status) = (files.launch().is_some(), &files.status);
-                (known, files.contents.counts(), status.state, status.damage.len())
+                (
+                    known,
+                    files.inventory.contents.counts(),
+                    status.state,
+                    status.damage.len(),
+                    status.deleted,
+                )
             };
             let (before, was_final) = (summary(files), files.launch_is_final());
             files.refresh(thorough)?;
@@ -91,7 +97,7 @@ impl Catalog {
                 // The folder's name counts, as a user may have renamed it.
                 launch: known.is_none().then(|| Launch { name: name.clone(), ..launch.clone() }),
                 status: files.status.clone(),
-                contents: files.contents.after(known.copied().unwrap_or_default()),
+                contents: files.inventory.contents.after(known.copied().unwrap_or_default()),
             })
         });
         Update { epoch: state.epoch, revision: state.revision, launches: launches.collect() }
@@ -119,48 +125,74 @@ impl Catalog {
         )
     }
 
-    /// Fills `out`, which has the size that [`Slice::validate`] returned.
-    pub fn read(&self, slice: &Slice, out: &mut [u8]) -> Result<()> {
+    /// Does `work` on the blocks of a variable at each of some steps.
+    pub(crate) fn with_blocks(
+        &self,
+        (launch, name): (&str, &str),
+        steps: &[u64],
+        mut work: impl FnMut(usize, &[Block]) -> Result<()>,
+    ) -> Result<()> {
         // The last step's blocks keep their files open for the next.
         let mut blocks = Vec::new();
-        let outs = out.chunks_mut((slice.bytes_per_step() as usize).max(1));
-        for (&step, out) in slice.steps.iter().zip(outs) {
-            let mut read = || {
-                blocks = self.blocks(slice, step)?;
-                gather(&blocks, &slice.axes, out)
+        for (position, &step) in steps.iter().enumerate() {
+            let mut attempt = || {
+                blocks = self.with_launch(launch, |files| files.blocks(step, name))?;
+                if blocks.is_empty() {
+                    fail!(NotFound, "the step has no such variable");
+                }
+                arrange(&mut blocks).and_then(|()| work(position, &blocks))
             };
-            match read() {
+            match attempt() {
                 // The step may have moved from a spool to a segment, or be new to this catalogue.
                 Err(cause) if cause.kind != Kind::Conflict => {
-                    self.refresh(true).and_then(|()| read())
+                    self.refresh(true).and_then(|()| attempt())
                 }
                 done => done,
             }
-            .map_err(|cause| cause.about(format_args!("{:?} at step {step}", slice.variable)))?;
+            .map_err(|cause| cause.about(format_args!("{name:?} at step {step}")))?;
         }
         Ok(())
     }
 
-    pub fn summaries(&self, _request: &BlocksRequest) -> Result<Vec<Vec<BlockSummary>>> {
-        Ok(Vec::new())
+    /// Fills `out`, which has the size that [`Slice::validate`] returned.
+    pub fn read(&self, slice: &Slice, out: &mut [u8]) -> Result<()> {
+        let per_step = slice.bytes_per_step() as usize;
+        let steps = if per_step == 0 { &[][..] } else { &slice.steps };
+        self.with_blocks((&slice.launch, &slice.variable), steps, |position, blocks| {
+            let (Field { variable, shape }, out) = (&blocks[0].field, &mut out[position * per_step..][..per_step]);
+            if (variable.dtype, shape) != (slice.dtype, &slice.shape) {
+                fail!(Invalid, "it is {} {shape:?} there; open the run again", variable.dtype);
+            }
+            let mut filled = gather(blocks, &slice.axes, out)?;
+            if let Some(fill) = slice.fill.as_ref().filter(|_| !filled) {
+                out.chunks_mut(fill.len()).for_each(|element| element.copy_from_slice(fill));
+                filled = gather(blocks, &slice.axes, out).map(|_| true)?;
+            }
+            if !filled {
+                fail!(NotFound, "no rank put part of this slice; list the variable's blocks and read those, or give a fill");
+            }
+            Ok(())
+        })
     }
 
-    fn blocks(&self, slice: &Slice, step: u64) -> Result<Vec<Block>> {
-        let blocks =
-            self.with_launch(&slice.launch, |files| files.blocks(step, &slice.variable))?;
-        check_agreement(&blocks)?;
-        let Some(Block { field, .. }) = blocks.first() else {
-            fail!(NotFound, "the step has no such variable");
-        };
-        if (field.variable.dtype, &field.shape) != (slice.dtype, &slice.shape) {
+    /// For each step, the blocks that its ranks put, in order of rank.
+    pub fn summaries(&self, request: &BlocksRequest) -> Result<Vec<Vec<BlockSummary>>> {
+        if request.steps.len() > BlocksRequest::MOST_STEPS {
             fail!(
                 Invalid,
-                "it is {} {:?} there; open the run again",
-                field.variable.dtype,
-                field.shape
+                "ask for the blocks of at most {} steps at once",
+                BlocksRequest::MOST_STEPS
             );
         }
-        Ok(blocks)
+        let mut steps = Vec::new();
+        self.with_blocks((&request.launch, &request.variable), &request.steps, |_, blocks| {
+            let mut summaries =
+                blocks.iter().map(Block::summaries).collect::<Result<Vec<_>>>()?.concat();
+            summaries.sort_by(|a, b| (a.rank, &a.start).cmp(&(b.rank, &b.start)));
+            steps.push(summaries);
+            Ok(())
+        })?;
+        Ok(steps)
     }
 }
 
@@ -176,7 +208,7 @@ pub(crate) fn supersession(folder: &Path, launch: &Launch, first: u64) -> Option
     let mut timeline =
         Catalog::new(run.to_owned(), run.canonicalize().ok().as_deref()).timeline().ok()?;
     timeline.launches.retain(|earlier| earlier.launch.started < launch.started);
-    let (earlier, last, _) = timeline.steps().last().filter(|step| step.1.number >= first)?;
+    let (earlier, last, _) = timeline.steps().next_back().filter(|step| step.1.number >= first)?;
     Some(format!(
         "launch {} supersedes steps {first} to {}; they stay readable with launch={:?}",
         launch.name, last.number, timeline.launches[earlier].launch.name

@@ -8,15 +8,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fluxline_link::{client::Reactor, sender};
+use fluxline_link::{
+    client::Reactor,
+    sender::{self, Event, Outbox},
+};
 use fluxline_model::{Error, Opening, Result, error, fail, frame::Frame};
 
 use crate::{
     Options, Target,
+    agent::Session,
     backlog::{Backlog, State},
+    delivery::send_first,
     folder_sink,
-    spool::{Adopted, Spool},
-    spooler::{self, Policy},
+    landing::Pace,
+    spool::{Adopted, Leftover, Spool},
+    spooler::{self, Policy, SPOOL_AGE},
 };
 
 /// How long `finish` bears a link that is down, and a hub that answers but takes nothing.
@@ -32,6 +38,15 @@ pub struct Manner {
     pub held_back: bool,
 }
 
+/// Whose frames a writer's courier carries.
+pub(crate) enum Role {
+    Alone,
+    /// Its own, but only if this agent fails.
+    Through(Session),
+    /// In an agent, a rank's.
+    OnBehalf,
+}
+
 pub struct Courier {
     pub backlog: Arc<Backlog>,
     pub target: Target,
@@ -42,7 +57,16 @@ pub struct Courier {
 }
 
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let started = thread::Builder::new().name(format!("fluxline-{name}")).spawn(work);
+    // The program's signals must go to its own threads. A new thread inherits this one's mask.
+    // SAFETY: both sets are plain data, which these calls fill before they are read.
+    let started = unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+        let started = thread::Builder::new().name(format!("fluxline-{name}")).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        started
+    };
     started.map_err(|cause| {
         error!(Storage, "cannot start a thread ({cause}); raise the limit on processes")
     })
@@ -55,12 +79,27 @@ impl Courier {
         options: &Options,
         manner: Manner,
     ) -> Result<Self> {
-        let spool = options
-            .spool
-            .as_ref()
-            .map(|root| Spool::new(root, &target, &opening, options.spool_limit));
+        let spool = new_spool(&target, &opening, options)?;
         let backlog = Backlog::new(options.buffer, spool.is_some());
-        Self::launch(backlog, spool.transpose()?, target, opening, options, manner)
+        Self::launch(backlog, spool, target, opening, options, manner, None)
+    }
+
+    pub(crate) fn for_writer(
+        target: Target,
+        opening: Opening,
+        options: &Options,
+        role: Role,
+        held_back: bool,
+    ) -> Result<Self> {
+        let spool = new_spool(&target, &opening, options)?;
+        let backlog = Backlog::new(options.buffer, spool.is_some());
+        let (spool, agent) = match role {
+            Role::Alone => (spool, None),
+            Role::Through(agent) => (spool, agent.take_over(&backlog).map(|()| Some(agent))?),
+            Role::OnBehalf => (spool.map(Spool::on_behalf), None),
+        };
+        let manner = Manner { age: SPOOL_AGE, held_back };
+        Self::launch(backlog, spool, target, opening, options, manner, agent)
     }
 
     /// Goes on with a spool that another process left.
@@ -78,21 +117,23 @@ impl Courier {
                 .into_iter()
                 .for_each(|(summary, stretch)| state.queue.push_spooled(summary, stretch));
         });
-        Self::launch(backlog, Some(adopted.spool), target, adopted.opening, options, manner)
+        Self::launch(backlog, Some(adopted.spool), target, adopted.opening, options, manner, None)
     }
 
     fn launch(
-        backlog: Backlog,
+        mut backlog: Backlog,
         spool: Option<Spool>,
         target: Target,
         opening: Opening,
         options: &Options,
         manner: Manner,
+        agent: Option<Session>,
     ) -> Result<Self> {
         let spool_folder = spool.as_ref().map(|spool| spool.folder.clone());
         let same_disk = matches!((&target, &spool_folder), (Target::Folder(a), Some(b)) if disk_of(a) == disk_of(b));
         let Manner { age, held_back } = manner;
         backlog.lock().held_back = held_back;
+        backlog.spools_at_once = age.is_zero();
         let backlog = Arc::new(backlog);
         let (for_spooler, for_sender) = (backlog.clone(), backlog.clone());
         let mut courier = Self {
@@ -106,29 +147,19 @@ impl Courier {
         courier.spooler = Some(spawn("spool", move || {
             spooler::run(&for_spooler, spool, Policy { age, same_disk })
         })?);
-        courier.sender = Some(match target {
-            Target::Folder(folder) => {
-                spawn("land", move || folder_sink::run(&for_sender, folder, &opening))?
-            }
-            Target::Hub(address) => {
-                let settings = sender::Settings {
-                    address,
-                    invites: options.invites.clone(),
-                    most_connections: options.connections,
-                    may_compress: options.compression,
-                    rate_limit: options.rate_limit,
-                };
-                let (reactor, opening) = (Reactor::new()?, Frame::open(&opening)?);
-                spawn("link", move || {
-                    reactor.run(async {
-                        tokio::select! {
-                            () = sender::send(settings, opening, for_sender.clone()) => {}
-                            () = for_sender.stop.notified() => {}
-                        }
-                    });
-                })?
-            }
-        });
+        let name = if matches!(target, Target::Folder(_)) { "land" } else { "link" };
+        let options = options.clone();
+        courier.sender = Some(spawn(name, move || {
+            let sent = match agent {
+                Some(agent) => outlast(agent, &for_sender, &opening, &options),
+                None => Ok(true),
+            };
+            let sent = sent.and_then(|needed| match needed {
+                true => send(&for_sender, target, &opening, &options),
+                false => Ok(()),
+            });
+            sent.unwrap_or_else(|cause| for_sender.report(Event::Down(cause)));
+        })?);
         Ok(courier)
     }
 
@@ -186,6 +217,66 @@ impl Courier {
         }
         Ok(Some(why).filter(|_| !state.queue.is_empty()))
     }
+}
+
+fn new_spool(target: &Target, opening: &Opening, options: &Options) -> Result<Option<Spool>> {
+    options
+        .spool
+        .as_ref()
+        .map(|root| Spool::new(root, target, opening, options.spool_limit))
+        .transpose()
+}
+
+/// Leaves delivery to the agent for as long as that lasts. Returns whether any is left to do.
+fn outlast(
+    agent: Session,
+    backlog: &Arc<Backlog>,
+    opening: &Opening,
+    options: &Options,
+) -> Result<bool> {
+    if agent.run(backlog) {
+        return Ok(false);
+    }
+    // What the agent acknowledged from its spool is older than all that is here.
+    let mut spooled = options.spool.as_deref().map(Leftover::find).unwrap_or_default();
+    spooled.retain(|left| {
+        left.opening().is_some_and(|its| its.writer == opening.writer) && !left.is_in_use()
+    });
+    if !spooled.is_empty() {
+        backlog.lock().held_back = true;
+        send_first(spooled, backlog, options)?;
+    }
+    Ok(true)
+}
+
+/// Until the backlog stops.
+fn send(
+    backlog: &Arc<Backlog>,
+    target: Target,
+    opening: &Opening,
+    options: &Options,
+) -> Result<()> {
+    let address = match target {
+        Target::Folder(folder) => {
+            folder_sink::run(backlog, folder, opening, Pace::of(opening, options));
+            return Ok(());
+        }
+        Target::Hub(address) => address,
+    };
+    let settings = sender::Settings {
+        address,
+        invites: options.invites.clone(),
+        most_connections: options.connections,
+        may_compress: options.compression,
+        rate_limit: options.rate_limit,
+    };
+    let opening = Frame::open(opening)?;
+    Reactor::new()?.run(async {
+        tokio::select! {
+            () = sender::send(settings, opening, backlog.clone()) => Ok(()),
+            () = backlog.stop.notified() => Ok(()),
+        }
+    })
 }
 
 impl Drop for Courier {

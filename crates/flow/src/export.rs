@@ -1,21 +1,29 @@
 //! Writing a run as one file, laid out as a segment: its launches joined and its blocks whole.
 
-use std::{collections::HashSet, path::Path};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
 
 use fluxline_model::{
-    Result, Stamp, fail,
+    Kind, Result, Stamp, fail,
     selection::{Slice, whole},
+    summary::{BlockSummary, BlocksRequest},
     timeline::{Located, Timeline},
 };
 use fluxline_store::{
-    plan::{Entry, Outline, Plan},
-    write::{Contents, write_file},
+    block::Region,
+    plan::{Array, Entry, Outline, Plan},
+    write::{Contents, Sink, Supply, write_file},
 };
 
 use crate::reader::Reader;
 
 /// Large enough to hide a long link's round trip.
 const BYTES_AT_ONCE: u64 = 32 << 20;
+
+/// For each step of the file and each of its entries, the launch and step to read it from.
+type Origins = Vec<Vec<(usize, u64)>>;
 
 /// Returns the number of steps. `progress` gets bytes done and in all.
 pub fn export(
@@ -24,42 +32,109 @@ pub fn export(
     progress: &mut dyn FnMut(u64, u64) -> Result<()>,
 ) -> Result<usize> {
     let timeline = &reader.timeline;
-    let (steps, origins) = outline(timeline);
+    let (mut steps, mut origins) = outline(timeline);
     let Some(newest) = timeline.newest().filter(|_| !steps.is_empty()) else {
         fail!(NotFound, "{} has no complete step yet", reader.source.target);
     };
-    let (mut done, total) =
-        (0, steps.iter().flat_map(|step| &step.entries).map(Entry::bytes).sum());
-    let contents =
-        Contents { launch: &timeline.launches[newest].launch, shares: Vec::new(), steps: &steps };
-    write_file(path, contents, &mut Plan::default(), |array, sink| {
-        let field = &array.entry.field;
+    let mut write = |steps: &[Outline], origins: &Origins| {
+        let total = steps.iter().flat_map(|step| &step.entries).map(Entry::bytes).sum();
+        let launch = &timeline.launches[newest].launch;
+        let contents = Contents { launch, shares: Vec::new(), steps, ranks: &[], rate: None };
+        let mut supply = Reading { reader, origins, done: 0, total, progress };
+        write_file(path, contents, &mut Plan::default(), &mut supply)
+    };
+    // Few runs have holes, and looking for them takes a pass of its own.
+    match write(&steps, &origins) {
+        Err(cause)
+            if cause.kind == Kind::NotFound
+                && split_at_holes(reader, &mut steps, &mut origins)? =>
+        {
+            write(&steps, &origins)
+        }
+        written => written,
+    }?;
+    Ok(timeline.steps().count())
+}
+
+struct Reading<'a> {
+    reader: &'a Reader,
+    origins: &'a Origins,
+    done: u64,
+    total: u64,
+    progress: &'a mut dyn FnMut(u64, u64) -> Result<()>,
+}
+
+impl Supply for Reading<'_> {
+    fn pour(&mut self, array: &Array, sink: Sink) -> Result<Vec<BlockSummary>> {
+        let Entry { field, part } = &array.entry;
         let origins: Vec<_> =
-            array.sources.iter().map(|&(step, entry)| origins[step][entry]).collect();
+            array.sources.iter().map(|&(step, entry)| self.origins[step][entry]).collect();
         for of_launch in origins.chunk_by(|a, b| a.0 == b.0) {
             let slice = Slice {
-                launch: timeline.launches[of_launch[0].0].launch.name.clone(),
+                launch: self.reader.timeline.launches[of_launch[0].0].launch.name.clone(),
                 variable: field.name().to_owned(),
                 dtype: field.variable.dtype,
                 shape: field.shape.clone(),
                 steps: of_launch.iter().map(|origin| origin.1).collect(),
-                axes: whole(&field.shape),
+                axes: part.as_ref().map_or_else(|| whole(&field.shape), Region::axes),
+                fill: None,
             };
             for part in slice.parts(BYTES_AT_ONCE) {
                 let mut bytes = vec![0; part.bytes() as usize];
-                reader.source.read(part, &mut bytes)?;
-                done += bytes.len() as u64;
+                self.reader.source.read(part, &mut bytes)?;
+                self.done += bytes.len() as u64;
                 sink(bytes.into())?;
-                progress(done, total)?;
+                (self.progress)(self.done, self.total)?;
             }
         }
-        Ok(())
-    })?;
-    Ok(timeline.steps().count())
+        Ok(Vec::new())
+    }
 }
 
-/// The file's steps and, for each of their entries, the launch and step to read it from.
-fn outline(timeline: &Timeline) -> (Vec<Outline>, Vec<Vec<(usize, u64)>>) {
+/// Replaces each variable that has holes by its blocks. Returns whether there was any.
+fn split_at_holes(reader: &Reader, steps: &mut [Outline], origins: &mut Origins) -> Result<bool> {
+    let mut wanted: HashMap<(usize, &str), Vec<u64>> = HashMap::new();
+    for (entry, &(launch, step)) in
+        steps.iter().flat_map(|step| &step.entries).zip(origins.iter().flatten())
+    {
+        wanted.entry((launch, entry.field.name())).or_default().push(step);
+    }
+    let mut blocks = HashMap::new();
+    for ((index, name), steps) in wanted {
+        let launch = reader.timeline.launches[index].launch.name.clone();
+        let request = BlocksRequest { launch, variable: name.to_owned(), steps };
+        let found = request.steps.iter().zip(reader.source.summaries(&request)?);
+        blocks.extend(found.map(|(&step, found)| (((index, step), name.to_owned()), found)));
+    }
+    let mut any = false;
+    for (step, origins) in steps.iter_mut().zip(origins) {
+        let split = |(entry, origin): (Entry, (usize, u64))| {
+            let found = blocks.remove(&(origin, entry.field.name().to_owned())).unwrap_or_default();
+            let region = |BlockSummary { rank, start, count, .. }| Region {
+                rank,
+                start,
+                count,
+                appended: false,
+            };
+            let regions: Vec<_> = found.into_iter().map(region).collect();
+            if regions.iter().map(Region::elements).sum::<u64>()
+                == entry.field.shape.iter().product::<u64>()
+            {
+                return vec![(entry, origin)];
+            }
+            any = true;
+            regions
+                .into_iter()
+                .map(|part| (Entry { part: Some(part), ..entry.clone() }, origin))
+                .collect()
+        };
+        let entries = std::mem::take(&mut step.entries).into_iter().zip(std::mem::take(origins));
+        (step.entries, *origins) = entries.flat_map(split).unzip();
+    }
+    Ok(any)
+}
+
+fn outline(timeline: &Timeline) -> (Vec<Outline>, Origins) {
     let (mut steps, mut origins) = (Vec::new(), Vec::new());
     let mut written = HashSet::new();
     let mut add = |stamp: Stamp, mut fields: Vec<Located>| {

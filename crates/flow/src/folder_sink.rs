@@ -8,23 +8,30 @@ use std::{
 
 use fluxline_link::sender::{Event, Outbox};
 use fluxline_model::{Opening, Result, codec::Codec, host::notice};
+use fluxline_store::naming::Part;
 
 use crate::{
     backlog::Backlog,
-    landing::{Allowance, Landing},
+    landing::{Allowance, Landing, Pace},
 };
 
 /// Lands until the backlog stops. After a failure, such as a full disk, it tries again.
-pub fn run(backlog: &Backlog, run_folder: PathBuf, opening: &Opening) {
+pub fn run(backlog: &Backlog, run_folder: PathBuf, opening: &Opening, pace: Pace) {
     let folder = run_folder.join(&opening.launch.name);
-    let part = (opening.launch.ranks > 1).then_some(opening.rank);
+    let part = match &opening.launch {
+        launch if launch.shared => Part::Worker(opening.writer),
+        launch if launch.ranks > 1 => Part::Rank(opening.rank),
+        _ => Part::Whole,
+    };
     while !backlog.lock().stopped {
         // For each parcel taken, its frames that are not yet on disk.
         let mut in_flight = HashMap::new();
-        let landed = Landing::open(&folder, part, Some(&opening.launch)).and_then(|mut landing| {
-            landing.admit(opening)?;
-            land(backlog, landing, &mut in_flight)
-        });
+        let landed =
+            Landing::open(&folder, part, std::slice::from_ref(opening)).and_then(|mut landing| {
+                landing.pace = pace;
+                landing.admit(opening)?;
+                land(backlog, landing, &mut in_flight)
+            });
         let Err(cause) = landed else { return };
         in_flight.into_keys().for_each(|id| backlog.requeue(id));
         backlog.report(Event::Down(cause));

@@ -4,37 +4,37 @@
 //! with one sync for the group, and are sealed later. After an error, drop the landing and open
 //! it again: that trusts only what is on disk.
 
+mod recovery;
+
 use std::{
     collections::{HashMap, HashSet},
-    fs::{self, File, TryLockError},
-    path::{Path, PathBuf},
+    fs,
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use fluxline_model::{
-    Launch, OnPath, Opening, Result,
-    buffer::{LARGE, footprint},
-    error, fail,
+    OnPath, Opening, Result,
+    buffer::LARGE,
     frame::{Frame, MAX_BODY, Role},
-    record,
 };
 use fluxline_store::{
-    disk::{LazyFile, create_folder, sync_folder},
+    disk::{LazyFile, Throttle},
     index::Serials,
-    naming::SegmentName,
+    naming::{Part, SegmentName},
     plan::Plan,
     seal::{Destination, WholeStep, seal},
-    segment::Segment,
-    write::UNFINISHED,
 };
 
 use crate::{
+    Options,
     assembly::{Added, Assembly, Kept, Key, key_of},
     catalog::supersession,
-    frame_file::{Appender, SPOOL_ENDING, Scanner, filed_length},
-    pending::Pending,
-    roster::{ROSTER_ENDING, Roster, stem},
+    frame_file::{Appender, SPOOL_ENDING, filed_length},
+    pending::{Pending, Step},
+    retention::Retention,
+    roster::{ROSTER_ENDING, Roster},
 };
 
 /// How long a large frame waits in memory for the rest of its step. Less than a writer waits
@@ -45,6 +45,8 @@ const SEGMENT_INTERVAL: Duration = Duration::from_millis(40);
 const SEGMENT_BYTES: u64 = 48 << 20;
 /// How long a small step stays in the spool, where stock readers do not see it.
 const SEAL_AGE: Duration = Duration::from_secs(30);
+/// How often the first part looks whether the others have written a step, so that old ones may go.
+const RETENTION_PAUSE: Duration = Duration::from_millis(500);
 
 /// What one landing may keep in memory.
 #[derive(Clone, Copy)]
@@ -66,6 +68,22 @@ impl Allowance {
     }
 }
 
+/// How a landing spares a file system that many nodes share.
+#[derive(Clone, Copy, Default)]
+pub struct Pace {
+    /// How long a large step waits for its turn.
+    pub delay: Duration,
+    /// Bytes a second.
+    pub rate: Option<u64>,
+}
+
+impl Pace {
+    pub fn of(opening: &Opening, options: &Options) -> Self {
+        let delay = options.stagger * opening.rank / (opening.launch.ranks - 1).max(1);
+        Self { delay, rate: options.disk_rate }
+    }
+}
+
 struct Held<R> {
     frame: Frame,
     receipt: R,
@@ -84,11 +102,12 @@ struct Tally {
 
 pub struct Landing<R> {
     folder: PathBuf,
-    /// The one rank that lands here, if the others write parts of their own.
-    part: Option<u32>,
+    part: Part,
+    /// The ranks of a node's part.
+    crew: Vec<u32>,
+    pub pace: Pace,
     roster: Roster,
-    /// Its lock keeps other processes from landing here.
-    roster_file: Appender,
+    seat: recovery::Seat,
     assembly: Assembly,
     pending: Pending,
     tally: Tally,
@@ -99,115 +118,23 @@ pub struct Landing<R> {
     /// A spool is deleted once no share refers to it.
     spools: Vec<Arc<LazyFile>>,
     last_seal: Option<Instant>,
+    retention: Option<Retention>,
+    /// The last step sealed here while retention has yet to count it, and when to look again.
+    unretained: Option<(u64, Instant)>,
+    /// What the user has been warned about.
+    told: HashSet<String>,
     /// For the caller to take: receipts of frames that are on disk, and words for the user.
     pub stored: Vec<R>,
     pub notices: Vec<String>,
 }
 
 impl<R> Landing<R> {
-    /// Opens a launch's folder, new or not. Without `launch`, it must be described there.
-    pub fn open(folder: &Path, part: Option<u32>, launch: Option<&Launch>) -> Result<Self> {
-        create_folder(folder)?;
-        let path = folder.join(stem(part) + ROSTER_ENDING);
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(&path)
-            .on("open", &path)?;
-        // Where the file system has no locks, the roster's contents still tell writers apart.
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            fail!(
-                Conflict,
-                "another writer is using {}; give each its own launch=",
-                folder.display()
-            );
-        }
-        let (mut roster, mut scanner, mut abandoned) =
-            (Roster::default(), Scanner::default(), Vec::new());
-        scanner.scan_all(&LazyFile::new(path.clone()), |frame, _| {
-            abandoned.extend(after_closing(&frame));
-            roster.note(&frame)
-        })?;
-        // What is left of a torn frame would look like damage behind a shorter one.
-        if scanner.damage().next().is_none() {
-            file.set_len(scanner.position).on("write", &path)?;
-        }
-        file.sync_data().on("sync", &path)?;
-        let launch = roster.launch.as_ref().or(launch);
-        let ranks = launch.ok_or_else(|| error!(NotFound, "{} is empty", path.display()))?.ranks;
-        let mut landing = Self {
-            folder: folder.to_owned(),
-            part,
-            roster,
-            roster_file: Appender::resume(path, file, scanner.position),
-            assembly: Assembly::default(),
-            pending: Pending::new(if part.is_some() { 1 } else { ranks }),
-            tally: Tally::default(),
-            plan: Plan::default(),
-            held: Vec::new(),
-            closings: Vec::new(),
-            spool: None,
-            spools: Vec::new(),
-            last_seal: None,
-            stored: Vec::new(),
-            notices: Vec::new(),
-        };
-        abandoned.into_iter().for_each(|serials| landing.assembly.settle(serials));
-        landing.recover()?;
-        Ok(landing)
-    }
-
-    /// Reads what earlier landings left. They may have died before a sync, so it is synced here:
-    /// frames that come again are confirmed without being written.
-    fn recover(&mut self) -> Result<()> {
-        let entries = fs::read_dir(&self.folder).on("list", &self.folder)?.flatten();
-        let mut names: Vec<_> =
-            entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.sort();
-        let is_own =
-            |name: &str| SegmentName::parse(name).is_some_and(|name| name.rank == self.part);
-        let mut plan = None;
-        for name in &names {
-            let path = self.folder.join(name);
-            let unfinished = name.strip_prefix('.').and_then(|name| name.strip_suffix(UNFINISHED));
-            if unfinished.and_then(|name| name.rsplit_once('.')).is_some_and(|name| is_own(name.0))
-            {
-                fs::remove_file(&path).on("remove", &path)?;
-            } else if is_own(name) {
-                // A damaged segment is the readers' to report. It must not stop new data.
-                let Ok(Segment { index, .. }) = Segment::open(&path) else { continue };
-                index.shares.iter().for_each(|&serials| self.assembly.settle(serials));
-                if let (Some(first), Some(last)) = (index.steps.first(), index.steps.last()) {
-                    self.pending.note_sealed(first.number, last.number);
-                }
-                plan = Some(index.plan);
-            }
-        }
-        self.plan = plan.map(|plan| record::decode(&plan, "plan")).transpose()?.unwrap_or_default();
-        let prefix = stem(self.part) + ".";
-        for name in
-            names.iter().filter(|name| name.starts_with(&prefix) && name.ends_with(SPOOL_ENDING))
-        {
-            let (spool, mut scanner) =
-                (Arc::new(LazyFile::new(self.folder.join(name))), Scanner::default());
-            spool.open()?.sync_data().on("sync", &spool.path)?;
-            scanner.scan_all(&spool, |frame, at| {
-                self.add(&frame, Kept::Filed(spool.clone(), at)).map(drop)
-            })?;
-            // A damaged spool stays, for `verify` to report.
-            self.spools.extend(scanner.damage().next().is_none().then_some(spool));
-        }
-        self.notices.clear();
-        sync_folder(&self.folder)
-    }
-
     /// Lets a writer in, durably, unless another has its rank.
     pub fn admit(&mut self, opening: &Opening) -> Result<()> {
         if !self.roster.knows(opening.writer) {
             self.roster.check(opening)?;
             let frame = Frame::open(opening)?;
-            self.roster_file.append([&frame])?;
+            self.seat.file.append([&frame])?;
             self.roster.note(&frame)?;
         }
         Ok(())
@@ -241,16 +168,23 @@ impl<R> Landing<R> {
             self.assembly.settle(Serials { writer, first: serial, last: serial });
             return Ok(false);
         };
-        if complete
-            && stamp.previous.is_none()
-            && !stamp.hidden
-            && self.part.is_none_or(|rank| rank == 0)
-        {
+        if complete && stamp.previous.is_none() && !stamp.hidden && self.leads() {
             let launch = self.roster.launch.as_ref();
             self.notices
                 .extend(launch.and_then(|launch| supersession(&self.folder, launch, stamp.number)));
         }
         Ok(true)
+    }
+
+    /// Whether rank 0 lands here.
+    fn leads(&self) -> bool {
+        self.part.rank().is_none_or(|rank| rank == 0)
+    }
+
+    fn warn_once(&mut self, about: String, text: String) {
+        if self.told.len() < 100 && self.told.insert(about) {
+            self.notices.push(text);
+        }
     }
 
     /// For each rank, how many of its steps wait for other ranks.
@@ -268,14 +202,17 @@ impl<R> Landing<R> {
 
     /// Writes what is due, and returns when to call again if no frame comes first.
     pub fn commit(&mut self, now: Instant, allowance: Allowance) -> Result<Option<Instant>> {
+        // Not straight after the seal, which would delay its acknowledgements.
+        if self.leads() && self.unretained.is_some_and(|(_, due)| due <= now) {
+            self.retain();
+        }
         self.count_ready(now);
-        let most_held = allowance.bytes.min(self.roster.window / 2);
+        let most_held = allowance.bytes.min(self.roster.window / 4 * 3);
         let ready =
             || self.held.iter().filter(|held| self.tally.keys.contains(&key_of(&held.frame.label)));
         let direct = ready().any(|held| self.is_large(&held.frame))
             || ready().map(|held| held.frame.body.len()).sum::<usize>() >= MAX_BODY;
-        let held_bytes: u64 =
-            self.held.iter().map(|held| footprint(held.frame.body.len()) as u64).sum();
+        let held_bytes: u64 = self.held.iter().map(|held| held.frame.footprint()).sum();
         let seal_at = match direct {
             true => Some(self.last_seal.map_or(now, |last| last + SEGMENT_INTERVAL)),
             false => self.tally.since.map(|since| since + SEAL_AGE),
@@ -283,14 +220,18 @@ impl<R> Landing<R> {
         let full = self.tally.bytes >= SEGMENT_BYTES
             || self.tally.records >= allowance.records
             || (direct && held_bytes > most_held / 2);
-        if full || seal_at.is_some_and(|at| at <= now) {
+        let turn = self.tally.since.filter(|_| direct).map(|since| since + self.pace.delay);
+        let seal_at = if full { Some(now) } else { seal_at }.max(turn);
+        if seal_at.is_some_and(|at| at <= now) {
             self.seal_ready()?;
             self.pending.promote_next();
             self.last_seal = Some(now);
             return self.commit(now, allowance);
         }
-        let overdue =
-            held_bytes > most_held || self.held.first().is_some_and(|h| h.since + HOLD <= now);
+        let is_old = |held: &Held<R>| {
+            held.since + HOLD <= now && !self.tally.keys.contains(&key_of(&held.frame.label))
+        };
+        let overdue = held_bytes > most_held || self.held.iter().any(is_old);
         let (due, kept) = (std::mem::take(&mut self.held).into_iter()).partition(|held| {
             let about_to_be_sealed = direct && self.tally.keys.contains(&key_of(&held.frame.label));
             !about_to_be_sealed && (overdue || !self.is_large(&held.frame))
@@ -304,16 +245,17 @@ impl<R> Landing<R> {
         {
             self.seal_everything()?;
         }
-        Ok(self.held.first().map(|held| held.since + HOLD).into_iter().chain(seal_at).min())
+        let unsealed =
+            self.held.iter().find(|held| !self.tally.keys.contains(&key_of(&held.frame.label)));
+        let retain_at = self.unretained.filter(|_| self.leads()).map(|(_, due)| due);
+        Ok([unsealed.map(|held| held.since + HOLD), seal_at, retain_at].into_iter().flatten().min())
     }
 
     /// Whether a frame belongs to a step that is worth a segment of its own.
     fn is_large(&self, frame: &Frame) -> bool {
-        let joined =
-            self.part.is_none() && self.roster.launch.as_ref().is_some_and(|l| l.ranks > 1);
         frame.label.role == Role::Data
             || frame.label.offset > 0
-            || (joined && frame.body.len() >= LARGE)
+            || (self.pending.ranks > 1 && frame.body.len() >= LARGE)
     }
 
     fn count_ready(&mut self, now: Instant) {
@@ -340,13 +282,14 @@ impl<R> Landing<R> {
         let spool = match &mut self.spool {
             Some(spool) => spool,
             None => {
-                let name =
-                    format!("{}.{:016x}{SPOOL_ENDING}", stem(self.part), crate::unique_number());
+                let name = format!("{}.{:016x}{SPOOL_ENDING}", self.part, crate::unique_number());
                 let spool = Appender::create(self.folder.join(name))?;
                 self.spools.push(spool.name.clone());
                 self.spool.insert(spool)
             }
         };
+        Throttle::new(self.pace.rate)
+            .spend(self.held[kept..].iter().map(|held| filed_length(&held.frame)).sum());
         let mut position = spool.append(self.held[kept..].iter().map(|held| &held.frame))?;
         for Held { frame, receipt, .. } in self.held.drain(kept..) {
             self.assembly.relocate(&frame.label, Kept::Filed(spool.name.clone(), position));
@@ -366,14 +309,50 @@ impl<R> Landing<R> {
             self.roster.note(frame)?;
             after_closing(frame).into_iter().for_each(|serials| self.assembly.settle(serials));
         }
-        let ranks =
-            self.roster.launch.as_ref().filter(|_| self.part.is_none()).map_or(1, |l| l.ranks);
-        if self.roster.closed(ranks) {
+        if self.roster.closed(self.pending.ranks) || matches!(self.part, Part::Worker(_)) {
             self.seal_everything()?;
+            // The part that is the last to write makes the step whole.
+            if self.unretained.is_some_and(|(step, _)| self.every_part_has(step)) {
+                self.retain();
+            }
         }
-        self.roster_file.append(&frames)?;
+        self.seat.file.append(&frames)?;
         self.stored.extend(self.closings.drain(..).map(|closing| closing.1));
         Ok(())
+    }
+
+    /// A guess from the names alone, which spares every rank from reading every other's files.
+    fn every_part_has(&self, step: u64) -> bool {
+        let names = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.file_name());
+        let mut lacking = 0_i64;
+        for name in names.filter_map(|name| name.into_string().ok()) {
+            lacking += i64::from(name.ends_with(ROSTER_ENDING));
+            lacking -=
+                i64::from(SegmentName::parse(&name).is_some_and(|name| name.steps.contains(&step)));
+        }
+        lacking <= 0 || self.leads()
+    }
+
+    /// Deletes the steps that the launch no longer wants. A failure here must not stop new data.
+    pub fn retain(&mut self) {
+        let (Some(retention), Some((step, _))) = (&self.retention, self.unretained.take()) else {
+            return;
+        };
+        let begun = Instant::now();
+        match retention.apply() {
+            Ok(newest) if newest >= Some(step) || self.part == Part::Whole => {}
+            // Other parts are still being written.
+            Ok(_) => {
+                self.unretained = Some((step, begun + RETENTION_PAUSE.max(begun.elapsed() * 20)))
+            }
+            Err(cause) => {
+                self.warn_once(String::new(), format!("old steps are not deleted: {cause}"))
+            }
+        }
     }
 
     /// Seals every complete step, also those that follow a gap.
@@ -385,23 +364,42 @@ impl<R> Landing<R> {
         Ok(())
     }
 
-    fn seal_ready(&mut self) -> Result<()> {
-        let (ready, mut steps) = (std::mem::take(&mut self.pending.ready), Vec::new());
-        self.tally = Tally::default();
-        for step in &ready {
-            let shares: Vec<_> = step.shares.values().copied().collect();
-            let blocks = shares.iter().map(|&key| self.assembly.blocks(key, None));
-            let blocks = blocks.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+    fn seal_consecutive(&mut self, ready: &[Step]) -> Result<()> {
+        let (Some(first), Some(last), Some(launch)) =
+            (ready.first(), ready.last(), &self.roster.launch)
+        else {
+            return Ok(());
+        };
+        let mut steps = Vec::with_capacity(ready.len());
+        for step in ready {
+            let (shares, mut blocks): (Vec<_>, _) =
+                (step.shares.values().copied().collect(), Vec::new());
+            for &key in &shares {
+                blocks.append(&mut self.assembly.blocks(key, None, true)?);
+            }
             steps.push(WholeStep { stamp: step.stamp, blocks, shares });
         }
-        if let (Some(first), Some(last), Some(launch)) =
-            (ready.first(), ready.last(), &self.roster.launch)
-        {
-            let to = Destination { folder: &self.folder, launch, rank: self.part };
-            seal(&to, &mut self.plan, steps)?
-                .into_iter()
-                .for_each(|serials| self.assembly.settle(serials));
-            self.pending.note_sealed(first.stamp.number, last.stamp.number);
+        let (folder, part, rate) = (&self.folder, self.part, self.pace.rate);
+        let to = Destination { folder, launch, part, ranks: &self.crew, rate, remnant: false };
+        let sealed = seal(&to, &mut self.plan, steps)?;
+        sealed.shares.into_iter().for_each(|serials| self.assembly.settle(serials));
+        self.pending.note_sealed(first.stamp.number, last.stamp.number);
+        let newest =
+            ready.iter().rfind(|step| !step.stamp.hidden).filter(|_| self.retention.is_some());
+        self.unretained =
+            newest.map(|step| (step.stamp.number, Instant::now())).or(self.unretained);
+        for (name, cause) in sealed.conflicts {
+            self.warn_once(name.clone(), format!("{name:?} is stored but cannot be read: {cause}"));
+        }
+        Ok(())
+    }
+
+    fn seal_ready(&mut self) -> Result<()> {
+        let mut ready = std::mem::take(&mut self.pending.ready);
+        self.tally = Tally::default();
+        ready.sort_by_key(|step| step.stamp.number);
+        for consecutive in ready.chunk_by(|a, b| b.stamp.previous == Some(a.stamp.number)) {
+            self.seal_consecutive(consecutive)?;
         }
         let sealed = |held: &mut Held<R>| self.assembly.get(key_of(&held.frame.label)).is_none();
         self.stored.extend(self.held.extract_if(.., sealed).map(|held| held.receipt));

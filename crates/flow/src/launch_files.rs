@@ -4,30 +4,49 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
+    thread,
 };
 
 use fluxline_model::{
-    Field, Kind, Launch, Result, Stamp, Variable, fail,
-    listing::{Contents, Layout, State, Status},
+    Kind, Launch, Result, Stamp, fail,
+    listing::{State, Status},
 };
-use fluxline_store::{block::Block, disk::LazyFile, naming::SegmentName, segment::Segment};
+use fluxline_store::{
+    block::Block,
+    disk::LazyFile,
+    naming::{Part, SegmentName, parse_deletion},
+    plan::Entry,
+    segment::Segment,
+};
+use rangemap::RangeInclusiveMap;
 
 use crate::{
     assembly::{Added, Assembly, Kept, Key, key_of, merge_stamps},
     folder::{Folder, modified},
     frame_file::{SPOOL_ENDING, Scanner},
+    inventory::Inventory,
     roster::{ROSTER_ENDING, Roster},
 };
 
+/// The most files that the blocks of one variable keep open. A launch can have more ranks than a
+/// process may open files.
+const HELD_FILES: usize = 64;
+
+/// Where one rank's share of a step is.
+#[derive(Clone, Copy)]
 enum Holder {
-    Segment(Arc<Segment>, u32),
     Spool(Key),
+    /// An index into the segments, and the step's position there.
+    Segment(usize, u32),
+    /// In a node's part, joined with lower ranks' shares.
+    Joined,
 }
 
+/// A step that lies in parts and spools.
 struct Step {
     stamp: Stamp,
-    /// By rank, or one holder of no rank that has them all.
-    holders: Vec<(Option<u32>, Holder)>,
+    /// In order of rank.
+    holders: Vec<(u32, Holder)>,
     listed: bool,
 }
 
@@ -39,13 +58,13 @@ pub struct LaunchFiles {
     rosters: HashMap<String, (LazyFile, Scanner)>,
     spools: HashMap<String, (Arc<LazyFile>, Scanner)>,
     segment_names: HashSet<String>,
-    pub segments: Vec<Arc<Segment>>,
+    pub segments: Vec<(SegmentName, Arc<Segment>)>,
+    /// Which of the segments holds whole steps of which numbers.
+    whole: RangeInclusiveMap<u64, usize>,
     unreadable: BTreeMap<String, String>,
     assembly: Assembly,
     steps: BTreeMap<u64, Step>,
-    pub contents: Contents,
-    variable_ids: HashMap<Arc<Variable>, u32>,
-    layout_ids: HashMap<Layout, u32>,
+    pub inventory: Inventory,
     pub status: Status,
     /// Set when a file that was read has gone, so that the launch must be read afresh.
     pub stale: bool,
@@ -64,9 +83,8 @@ impl LaunchFiles {
             unreadable: BTreeMap::new(),
             assembly: Assembly::default(),
             steps: BTreeMap::new(),
-            contents: Contents::default(),
-            variable_ids: HashMap::new(),
-            layout_ids: HashMap::new(),
+            whole: RangeInclusiveMap::new(),
+            inventory: Inventory::default(),
             status: Status::default(),
             stale: false,
         }
@@ -86,11 +104,9 @@ impl LaunchFiles {
         // A landing deletes a spool after sealing it, and records a closing after all its data. So
         // each such sign means that a listing made now is complete.
         for _ in 0..100 {
-            if let Some(names) = &listing {
-                self.note_files(names);
-            }
+            let deleted = listing.is_some_and(|names| self.note_files(&names));
             let (closings, vanished) = (self.read_rosters(), self.read_spools());
-            if !closings? && !vanished? {
+            if !closings? && !vanished? && !deleted {
                 break;
             }
             self.folder.forget();
@@ -98,9 +114,9 @@ impl LaunchFiles {
         }
         let (state, last_step) = self.roster.state();
         // A failed rank closes while others still send. Followers get every step that can be whole.
-        let all_closed = self.launch().is_some_and(|launch| self.roster.closed(launch.ranks));
-        let whole =
-            last_step.is_none_or(|last| self.steps.get(&last).is_some_and(|step| step.listed));
+        let all_closed =
+            self.launch().is_some_and(|launch| self.roster.closed(launch.ranks as usize));
+        let whole = last_step.is_none_or(|last| self.holders(last).is_some());
         let settling = state == State::Failed && !all_closed && !whole;
         (self.status.state, self.status.last_step) =
             if settling { (State::Open, None) } else { (state, last_step) };
@@ -115,29 +131,26 @@ impl LaunchFiles {
     /// A gap in an open launch is a step on its way, unless a damaged spool explains it.
     fn lost_in_spool(&self) -> Option<String> {
         let (spool, _) = self.spools.values().find(|spool| spool.1.has_skipped())?;
-        let absent = |step: &u64| !self.steps.get(step).is_some_and(|step| step.listed);
-        let step = self.contents.steps.iter().filter_map(|step| step.0.previous).find(absent)?;
+        let deleted = self.status.deleted.map(|(_, last)| last);
+        let absent = |&step: &u64| self.holders(step).is_none() && Some(step) > deleted;
+        let step =
+            self.inventory.contents.steps.iter().filter_map(|step| step.0.previous).find(absent)?;
         let path = spool.path.display();
         Some(format!("step {step} is missing, as {path} is damaged; salvage=True reads the rest"))
     }
 
-    fn note_files(&mut self, names: &[String]) {
+    /// Returns whether a file was deleted before it could be read.
+    fn note_files(&mut self, names: &[String]) -> bool {
         let known = names.iter().filter(|name| self.segment_names.contains(*name)).count();
         self.stale |= known < self.segment_names.len();
         self.unreadable.retain(|name, _| names.contains(name));
-        for name in names {
+        let mut new = Vec::new();
+        for name in names.iter().filter(|name| !self.segment_names.contains(*name)) {
             let path = || self.folder.path.join(name);
-            if self.segment_names.contains(name) {
-                continue;
-            } else if let Some(parsed) = SegmentName::parse(name) {
-                match Segment::open(&path()) {
-                    Ok(segment) => {
-                        self.unreadable.remove(name);
-                        self.segment_names.insert(name.clone());
-                        self.add_segment(segment, parsed.rank);
-                    }
-                    Err(cause) => drop(self.unreadable.insert(name.clone(), cause.message)),
-                }
+            if let Some(parsed) = SegmentName::parse(name) {
+                new.push((name, parsed, path()));
+            } else if let Some(deleted) = parse_deletion(name) {
+                self.status.deleted = self.status.deleted.max(Some(deleted));
             } else if name.ends_with(ROSTER_ENDING) && !self.rosters.contains_key(name) {
                 self.rosters.insert(name.clone(), (LazyFile::new(path()), Scanner::default()));
             } else if name.ends_with(SPOOL_ENDING) && !self.spools.contains_key(name) {
@@ -145,6 +158,20 @@ impl LaunchFiles {
                     .insert(name.clone(), (Arc::new(LazyFile::new(path())), Scanner::default()));
             }
         }
+        let (opened, mut vanished) =
+            (open_segments(&new.iter().map(|new| &*new.2).collect::<Vec<_>>()), false);
+        for ((name, parsed, path), segment) in new.into_iter().zip(opened) {
+            match segment {
+                Ok(segment) => {
+                    self.unreadable.remove(name);
+                    self.segment_names.insert(name.clone());
+                    self.add_segment(parsed, segment);
+                }
+                Err(_) if path.symlink_metadata().is_err() => vanished = true,
+                Err(cause) => drop(self.unreadable.insert(name.clone(), cause.message)),
+            }
+        }
+        vanished
     }
 
     /// Returns whether any had news.
@@ -184,106 +211,143 @@ impl LaunchFiles {
             }
         }
         for (stamp, rank, key) in whole {
-            self.add_holder(stamp, Some(rank), Holder::Spool(key), None);
+            self.add_holders(stamp, [(rank, Holder::Spool(key))].into_iter());
         }
         vanished.iter().for_each(|name| drop(self.spools.remove(name)));
         outcome.map(|()| !vanished.is_empty())
     }
 
-    fn add_segment(&mut self, mut segment: Segment, rank: Option<u32>) {
+    fn add_segment(&mut self, name: SegmentName, mut segment: Segment) {
         self.described.get_or_insert_with(|| segment.index.launch.clone());
         // Every segment repeats these, and they can be large.
         (segment.index.plan, segment.index.launch.attrs) = Default::default();
-        let segment = Arc::new(segment);
+        let (segment, number, part) = (Arc::new(segment), self.segments.len(), name.part);
         segment.index.shares.iter().for_each(|&serials| self.assembly.settle(serials));
-        let mut layout = None;
-        for (position, &stamp) in (0..).zip(&segment.index.steps) {
-            let repeated = layout.filter(|_| rank.is_none() && segment.repeats_previous(position));
-            layout =
-                self.add_holder(stamp, rank, Holder::Segment(segment.clone(), position), repeated);
+        self.segments.push((name, segment.clone()));
+        let (stamps, mut layout) = (&segment.index.steps, None);
+        if let Some(first_rank) = part.rank() {
+            for (position, &stamp) in (0..).zip(stamps) {
+                let joined = segment.index.ranks.iter().filter(|&&rank| rank != first_rank);
+                let holders = joined.map(|&rank| (rank, Holder::Joined));
+                self.add_holders(
+                    stamp,
+                    holders.chain([(first_rank, Holder::Segment(number, position))]),
+                );
+            }
+            return;
         }
-        self.segments.push(segment);
+        let (Some(first), Some(last)) = (stamps.first(), stamps.last()) else { return };
+        let range = first.number..=last.number.max(first.number);
+        let is_new =
+            !self.whole.overlaps(&range) && self.steps.range(range.clone()).next().is_none();
+        for (position, &stamp) in (0..).zip(stamps) {
+            let repeated = layout.take().filter(|_| segment.repeats_previous(position));
+            let spooled = if is_new { None } else { self.steps.remove(&stamp.number) };
+            if is_new
+                || !(spooled.is_some_and(|step| step.listed)
+                    || self.whole_holder(stamp.number).is_some())
+            {
+                let blocks = || segment.entries(position).map(Entry::as_block).collect();
+                let known = repeated.unwrap_or_else(|| self.inventory.layout(blocks()));
+                self.inventory.list(stamp, *layout.insert(known));
+            }
+        }
+        // A remnant has gaps, and of a shared launch's copies the first counts.
+        let free: Vec<_> = match self.segments[number].0.remnant {
+            true => stamps.iter().map(|stamp| stamp.number..=stamp.number).collect(),
+            false => self.whole.gaps(&range).collect(),
+        };
+        free.into_iter().for_each(|steps| self.whole.insert(steps, number));
     }
 
-    /// Lists the step if this completes it, and returns its layout then.
-    fn add_holder(
-        &mut self,
-        stamp: Stamp,
-        rank: Option<u32>,
-        holder: Holder,
-        layout: Option<u32>,
-    ) -> Option<u32> {
+    fn whole_holder(&self, step: u64) -> Option<Holder> {
+        let number = *self.whole.get(&step)?;
+        let position =
+            self.segments[number].1.index.steps.binary_search_by_key(&step, |stamp| stamp.number);
+        Some(Holder::Segment(number, position.ok()? as u32))
+    }
+
+    /// Lists the step if this completes it.
+    fn add_holders(&mut self, stamp: Stamp, holders: impl Iterator<Item = (u32, Holder)>) {
+        if self.whole_holder(stamp.number).is_some() {
+            return;
+        }
         let ranks = self.launch().map(|launch| launch.ranks as usize);
         let new = || Step { stamp, holders: Vec::with_capacity(1), listed: false };
         let step = self.steps.entry(stamp.number).or_insert_with(new);
-        merge_stamps(&mut step.stamp, stamp, rank == Some(0));
-        match step.holders.binary_search_by_key(&rank, |known| known.0) {
-            _ if rank.is_none() => step.holders = vec![(None, holder)],
-            _ if step.holders.first().is_some_and(|known| known.0.is_none()) => {}
-            Ok(index) if matches!(holder, Holder::Segment(..)) => step.holders[index].1 = holder,
-            Ok(_) => {}
-            Err(index) => step.holders.insert(index, (rank, holder)),
-        }
-        if step.listed || (rank.is_some() && Some(step.holders.len()) != ranks) {
-            return None;
-        }
-        step.listed = true;
-        let stamp = step.stamp;
-        let layout = layout.unwrap_or_else(|| self.layout_of(stamp.number));
-        self.contents.steps.push((stamp, layout));
-        Some(layout)
-    }
-
-    fn layout_of(&mut self, step: u64) -> u32 {
-        let mut fields: Vec<&Field> = Vec::new();
-        for (_, holder) in &self.steps[&step].holders {
-            match holder {
-                Holder::Segment(segment, position) => fields.extend(segment.fields(*position)),
-                Holder::Spool(key) => {
-                    fields.extend(
-                        self.assembly.get(*key).iter().flat_map(|s| &s.puts).map(|put| &put.field),
-                    );
+        // A rank that has lost its agent may store a step again. A node's part cannot be divided.
+        let precedence = |holder: &Holder| match holder {
+            Holder::Spool(_) => 0,
+            Holder::Segment(number, _)
+                if matches!(self.segments[*number].0.part, Part::Rank(_)) =>
+            {
+                1
+            }
+            _ => 2,
+        };
+        for (rank, holder) in holders {
+            merge_stamps(&mut step.stamp, stamp, rank == 0);
+            match step.holders.binary_search_by_key(&rank, |known| known.0) {
+                Ok(index) if precedence(&holder) > precedence(&step.holders[index].1) => {
+                    step.holders[index].1 = holder
                 }
+                Ok(_) => {}
+                Err(index) => step.holders.insert(index, (rank, holder)),
             }
         }
-        fields.sort_by_key(|field| field.name());
-        fields.dedup_by_key(|field| field.name());
-        let Contents { variables, layouts, steps } = &mut self.contents;
-        let previous = steps.last().map_or(&[][..], |step| &layouts[step.1 as usize]);
-        let member = |(index, field): (usize, &&Field)| {
-            // Comparing with the last step's is cheaper than hashing attributes.
-            let same = previous
-                .get(index)
-                .map(|m| m.0)
-                .filter(|&id| variables[id as usize] == field.variable);
-            let id = same.unwrap_or_else(|| {
-                *self.variable_ids.entry(field.variable.clone()).or_insert_with(|| {
-                    variables.push(field.variable.clone());
-                    variables.len() as u32 - 1
-                })
-            });
-            (id, field.shape.clone())
-        };
-        let layout: Layout = fields.iter().enumerate().map(member).collect();
-        *self.layout_ids.entry(layout).or_insert_with_key(|layout| {
-            layouts.push(layout.clone());
-            layouts.len() as u32 - 1
+        if step.listed || Some(step.holders.len()) != ranks {
+            return;
+        }
+        step.listed = true;
+        let mut blocks = Vec::new();
+        for (_, holder) in &step.holders {
+            match *holder {
+                Holder::Segment(number, position) => {
+                    blocks.extend(self.segments[number].1.entries(position).map(Entry::as_block))
+                }
+                Holder::Spool(key) => {
+                    let puts = self.assembly.get(key).into_iter().flat_map(|share| &share.puts);
+                    blocks.extend(puts.map(|put| (&put.field, put.region.appended)));
+                }
+                Holder::Joined => {}
+            }
+        }
+        let layout = self.inventory.layout(blocks);
+        self.inventory.list(step.stamp, layout);
+    }
+
+    /// Of a complete step.
+    fn holders(&self, step: u64) -> Option<Vec<Holder>> {
+        self.whole_holder(step).map(|holder| vec![holder]).or_else(|| {
+            let step = self.steps.get(&step).filter(|step| step.listed)?;
+            Some(step.holders.iter().map(|holder| holder.1).collect())
         })
     }
 
+    /// Whether a step is complete, with nothing of it in a spool only.
+    pub fn is_sealed(&self, step: u64) -> bool {
+        self.holders(step)
+            .is_some_and(|all| !all.iter().any(|holder| matches!(holder, Holder::Spool(_))))
+    }
+
     pub fn blocks(&self, step: u64, name: &str) -> Result<Vec<Block>> {
-        let Some(step) = self.steps.get(&step).filter(|step| step.listed) else {
+        let Some(holders) = self.holders(step) else {
             fail!(NotFound, "the step is no longer in {}", self.folder.path.display());
         };
         let mut blocks = Vec::new();
-        for (rank, holder) in &step.holders {
-            let mut held = match holder {
-                Holder::Segment(segment, position) => segment.blocks(*position, name)?,
-                Holder::Spool(key) => self.assembly.blocks(*key, Some(name))?,
-            };
-            // A part's name says whose it is, also for arrays that its rank put whole.
-            held.iter_mut().for_each(|block| block.region.rank = rank.unwrap_or(block.region.rank));
-            blocks.append(&mut held);
+        for holder in holders {
+            let held = blocks.len() < HELD_FILES;
+            match holder {
+                Holder::Segment(number, position) => {
+                    let ((segment_name, segment), before) = (&self.segments[number], blocks.len());
+                    blocks.append(&mut segment.blocks(position, name, held)?);
+                    blocks[before..].iter_mut().for_each(|block| block.ascribe(segment_name.part));
+                }
+                Holder::Spool(key) => {
+                    blocks.append(&mut self.assembly.blocks(key, Some(name), held)?)
+                }
+                Holder::Joined => {}
+            }
         }
         Ok(blocks)
     }
@@ -296,4 +360,20 @@ impl LaunchFiles {
             .map(|name| self.folder.path.join(name))
             .collect()
     }
+}
+
+/// Many are opened by several threads, as each may wait for a disk or a file server.
+fn open_segments(paths: &[&Path]) -> Vec<Result<Segment>> {
+    let open = |paths: &[&Path]| paths.iter().map(|path| Segment::open(path)).collect::<Vec<_>>();
+    if paths.len() < 256 {
+        return open(paths);
+    }
+    thread::scope(|scope| {
+        let start = |some| (some, thread::Builder::new().spawn_scoped(scope, move || open(some)));
+        let started: Vec<_> = paths.chunks(paths.len().div_ceil(8)).map(start).collect();
+        let ended = started
+            .into_iter()
+            .map(|(some, thread)| (some, thread.ok().and_then(|t| t.join().ok())));
+        ended.flat_map(|(some, opened)| opened.unwrap_or_else(|| open(some))).collect()
+    })
 }

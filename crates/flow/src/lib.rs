@@ -1,20 +1,25 @@
 //! Data in motion: writers, backlogs and spools, landing, readers and followers.
 
+pub mod agent;
 mod assembly;
 pub mod backlog;
 pub mod catalog;
 pub mod courier;
+mod declarations;
+mod delivery;
 pub mod drain;
 pub mod export;
 pub mod folder;
 mod folder_sink;
 pub mod frame_file;
+mod inventory;
 pub mod landing;
 mod launch_files;
-mod options;
+pub mod options;
 mod pending;
 pub mod queue;
 pub mod reader;
+mod retention;
 pub mod roster;
 mod share;
 pub mod spool;

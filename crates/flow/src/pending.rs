@@ -14,10 +14,13 @@ pub struct Step {
 
 pub struct Pending {
     /// How many shares make a step complete.
-    ranks: usize,
+    pub ranks: usize,
+    /// Whether a step need not wait for those before it, as in a shared launch.
+    any_order: bool,
     /// Steps that lack a rank, or that follow one that does.
     waiting: BTreeMap<u64, Step>,
     /// Complete steps that follow one another, the first following a sealed step or none.
+    /// In any order, all complete steps.
     pub ready: Vec<Step>,
     /// The ranges that segments state. Every step of the launch within them is sealed.
     sealed: RangeInclusiveSet<u64>,
@@ -26,9 +29,9 @@ pub struct Pending {
 }
 
 impl Pending {
-    pub fn new(ranks: u32) -> Self {
+    pub fn new(ranks: usize, any_order: bool) -> Self {
         let (waiting, ready, sealed, ahead) = Default::default();
-        Self { ranks: ranks as usize, waiting, ready, sealed, ahead }
+        Self { ranks, any_order, waiting, ready, sealed, ahead }
     }
 
     pub fn note_sealed(&mut self, first: u64, last: u64) {
@@ -47,6 +50,15 @@ impl Pending {
     /// its step.
     pub fn add(&mut self, stamp: Stamp, rank: u32, key: Key) -> Option<bool> {
         let number = stamp.number;
+        if self.any_order {
+            if self.sealed.contains(&number) {
+                return None;
+            }
+            // Nothing waits for it to be in a segment, so it may count as sealed from now on.
+            self.note_sealed(number, number);
+            self.ready.push(Step { stamp, shares: [(rank, key)].into() });
+            return Some(true);
+        }
         let is_ready = self.ready.binary_search_by_key(&number, |step| step.stamp.number).is_ok();
         if is_ready || self.sealed.contains(&number) {
             return None;

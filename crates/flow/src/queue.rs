@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use fluxline_model::{buffer::footprint, frame::Frame};
+use fluxline_model::frame::Frame;
 
 use crate::spool::{Stretch, Summary};
 
@@ -85,7 +85,7 @@ impl Queue {
 
     /// Returns whether the frame began a new parcel.
     pub fn push(&mut self, frame: Frame, on_disk: Option<OnDisk>) -> bool {
-        let (summary, size) = (Summary::of(&frame), footprint(frame.body.len()) as u64);
+        let (summary, size) = (Summary::of(&frame), frame.footprint());
         let absorbs =
             |id: &u64| self.entries.get_mut(id).is_some_and(|entry| entry.summary.absorb(summary));
         let joined = self.growing.filter(absorbs);

@@ -15,6 +15,7 @@ use fluxline_model::{
     host::{check_interrupt, notice},
     listing::{Cursor, Resumption, Update},
     selection::Slice,
+    summary::{BlockSummary, BlocksRequest},
     timeline::{Next, Place, Timeline},
 };
 
@@ -102,6 +103,23 @@ impl Source {
             }
         }
         Ok(())
+    }
+
+    /// For each step, the blocks that its ranks put.
+    pub fn summaries(&self, request: &BlocksRequest) -> Result<Vec<Vec<BlockSummary>>> {
+        let mut found = Vec::new();
+        for steps in request.steps.chunks(BlocksRequest::MOST_STEPS) {
+            check_interrupt()?;
+            let (launch, variable) = (request.launch.clone(), request.variable.clone());
+            let part = BlocksRequest { launch, variable, steps: steps.to_vec() };
+            found.append(&mut match &self.way {
+                Way::Folder(catalog) => catalog.summaries(&part)?,
+                Way::Hub(client) => {
+                    persistently(self.patience, || client.call(Route::Blocks, &part))?
+                }
+            });
+        }
+        Ok(found)
     }
 
     /// The runs at and below the target.

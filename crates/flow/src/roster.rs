@@ -10,11 +10,6 @@ use fluxline_model::{
 
 pub const ROSTER_ENDING: &str = ".roster";
 
-/// What the names of a landing's roster and spools begin with.
-pub fn stem(part: Option<u32>) -> String {
-    part.map_or("launch".to_owned(), |rank| format!("rank-{rank}"))
-}
-
 #[derive(Default)]
 pub struct Roster {
     /// As rank 0 describes it or, until that is heard, as another rank does.
@@ -24,6 +19,8 @@ pub struct Roster {
     writers: HashSet<u64>,
     /// The sum of the writers' windows.
     pub window: u64,
+    /// When the latest writer started. Only a shared launch goes by it.
+    last_start: u64,
 }
 
 impl Roster {
@@ -43,7 +40,8 @@ impl Roster {
                 opening.launch.ranks
             );
         }
-        let resumes = launch.resume.is_some() && launch.resume == opening.launch.resume;
+        let resumes = launch.resume.is_some()
+            && (&launch.resume, launch.shared) == (&opening.launch.resume, opening.launch.shared);
         if self.ranks.contains_key(&rank) && !resumes {
             fail!(
                 Conflict,
@@ -58,13 +56,26 @@ impl Roster {
     pub fn note(&mut self, frame: &Frame) -> Result<()> {
         let (rank, writer) = (frame.label.rank, frame.label.writer);
         if frame.label.role == Role::Close {
-            if let Some(seat) = self.ranks.get_mut(&rank).filter(|seat| seat.0 == writer) {
-                seat.1 = Some(frame.closing()?);
+            let (closing, shared) = (frame.closing()?, self.is_shared());
+            // Among a shared launch's closings the latest counts, but none undoes a finish.
+            let order = |closing: &Closing| (closing.outcome == Outcome::Finished, closing.at);
+            let counts = |seat: &&mut (u64, Option<Closing>)| match shared {
+                true => !closing.leaves && seat.1.as_ref().map(order) < Some(order(&closing)),
+                false => seat.0 == writer,
+            };
+            if let Some(seat) = self.ranks.get_mut(&rank).filter(counts) {
+                seat.1 = Some(closing);
             }
             return Ok(());
         }
         let opening = frame.opening()?;
-        if self.writers.insert(writer) {
+        self.last_start = self.last_start.max(opening.launch.started);
+        if self.is_shared() {
+            self.writers.insert(writer);
+            if self.launch.as_ref().is_some_and(|known| opening.launch.started < known.started) {
+                self.launch = Some(opening.launch);
+            }
+        } else if self.writers.insert(writer) {
             let first = self.ranks.insert(rank, (writer, None)).is_none();
             self.window = self.window.saturating_add(if first { opening.window } else { 0 });
             if self.launch.is_none() || (first && rank == 0) {
@@ -74,31 +85,44 @@ impl Roster {
         Ok(())
     }
 
+    fn is_shared(&self) -> bool {
+        self.launch.as_ref().is_some_and(|launch| launch.shared)
+    }
+
+    fn closings(&self) -> impl Iterator<Item = &Closing> {
+        let holds = |closing: &&Closing| {
+            !self.is_shared()
+                || closing.outcome == Outcome::Finished
+                || closing.at >= self.last_start
+        };
+        self.ranks.values().filter_map(|seat| seat.1.as_ref()).filter(holds)
+    }
+
     pub fn has_first_rank(&self) -> bool {
         self.ranks.contains_key(&0)
     }
 
     /// Whether `count` ranks have closed.
-    pub fn closed(&self, count: u32) -> bool {
-        self.ranks.len() == count as usize && self.ranks.values().all(|seat| seat.1.is_some())
+    pub fn closed(&self, count: usize) -> bool {
+        self.ranks.len() == count && self.closings().count() == count
     }
 
     /// The launch's state, and its last step once that is known.
     pub fn state(&self) -> (State, Option<u64>) {
-        let closings = || self.ranks.values().filter_map(|seat| seat.1.as_ref());
+        let closings = || self.closings();
         let any = |outcome| closings().any(|closing| closing.outcome == outcome);
         let last_steps = || closings().map(|closing| closing.last_step);
         if any(Outcome::Failed) {
             // No step after a failed rank's last can become whole.
             let failed = closings().filter(|closing| closing.outcome == Outcome::Failed);
             (State::Failed, failed.map(|closing| closing.last_step).min().flatten())
-        } else if !self.launch.as_ref().is_some_and(|launch| self.closed(launch.ranks)) {
+        } else if !self.launch.as_ref().is_some_and(|launch| self.closed(launch.ranks as usize)) {
             (State::Open, None)
+        } else if any(Outcome::Paused) {
+            // Ranks that were told to stop need not have got equally far.
+            (State::Paused, last_steps().min().flatten())
         } else {
-            (
-                if any(Outcome::Paused) { State::Paused } else { State::Closed },
-                last_steps().max().flatten(),
-            )
+            (State::Closed, last_steps().max().flatten())
         }
     }
 }

@@ -112,6 +112,13 @@ impl Spool {
         Ok(Self { folder, target, opening, limit, lock: None, active: None, files: Vec::new() })
     }
 
+    /// In a folder of its own, as the rank may come to spool too.
+    pub fn on_behalf(mut self) -> Self {
+        let name = self.folder.file_name().unwrap_or_default().to_string_lossy();
+        self.folder.set_file_name(format!("agent.{name}"));
+        self
+    }
+
     fn create(&mut self) -> Result<()> {
         let root = self.folder.parent().unwrap_or(Path::new(""));
         create_folder(root)?;

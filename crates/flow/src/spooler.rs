@@ -103,7 +103,9 @@ pub fn run(backlog: &Backlog, mut spool: Option<Spool>, policy: Policy) {
 impl Spooler {
     fn choose(&mut self, backlog: &Backlog, state: &State, now: Instant) -> Option<Job> {
         let (oldest, down) = (state.queue.oldest_volatile()?, state.health.failing.is_some());
-        if state.last_chance || (down && state.flushers > 0) {
+        if state.with_agent {
+            return None;
+        } else if state.last_chance || (down && state.flushers > 0) {
             return Some(Job::Old(now));
         } else if self.policy.same_disk && !down {
             return None;

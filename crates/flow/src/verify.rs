@@ -12,7 +12,7 @@ use fluxline_model::{
     frame::{Label, Role},
     timeline::Timeline,
 };
-use fluxline_store::{block::check_agreement, disk::LazyFile};
+use fluxline_store::{block::arrange, disk::LazyFile};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -56,8 +56,10 @@ pub fn verify_run(
                 let mut check = || {
                     blocks =
                         catalog.with_launch(&name, |files| files.blocks(step, field.name()))?;
-                    check_agreement(&blocks)?;
-                    blocks.iter().try_for_each(|block| block.pour(|_| Ok(())))
+                    arrange(&mut blocks)?;
+                    blocks.iter().try_for_each(|block| {
+                        block.payload.summaries().and_then(|_| block.pour(|_| Ok(())))
+                    })
                 };
                 // A live launch may have sealed the step meanwhile.
                 if let Err(cause) =
@@ -79,7 +81,7 @@ pub fn verify_run(
         verify_frames(frames, &mut spooled, &mut |_| progress(report.bytes, total))?;
         report.problems.extend(spooled.problems);
         report.problems.extend(
-            segments.iter().filter_map(|s| s.verify_structure().err()).map(|cause| cause.message),
+            segments.iter().filter_map(|s| s.1.verify_structure().err()).map(|cause| cause.message),
         );
     }
     Ok(report)

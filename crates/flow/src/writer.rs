@@ -1,42 +1,33 @@
 //! The writer: what a simulation calls, in any language.
 
 use std::{
-    collections::HashMap,
+    mem::discriminant,
     sync::Arc,
-    thread::JoinHandle,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
-use bytes::Bytes;
-use fluxline_link::{
-    protocol::Stats,
-    sender::{Event, Outbox},
-};
+use fluxline_link::{protocol::Stats, sender::Outbox};
 use fluxline_model::{
-    Attrs, Closing, Dtype, Kind, Launch, Manifest, Opening, Outcome, Placement, Put, Result, Stamp,
-    Variable, error, fail,
+    Attrs, Closing, Error, Launch, Manifest, Opening, Outcome, Put, Result, Stamp, fail,
     frame::Frame,
-    host::{nanoseconds, notice},
+    host::{Process, nanoseconds, notice},
     launch::{MAX_MANIFEST_BYTES, MAX_STEP},
     record,
-    strided::View,
+    selection::Axis,
 };
 
+pub use crate::declarations::{Array, Description};
 use crate::{
     Options, Target,
     backlog::Backlog,
-    courier::{Courier, Manner, spawn},
-    drain::drain,
+    declarations::Declarations,
+    delivery::{Delivery, FIRST_ANSWER},
     reader::{Source, persistently},
     share::ShareWriter,
-    spool::Leftover,
-    spooler::SPOOL_AGE,
 };
 
-/// How long opening waits to hear whether the hub accepts the writer.
-const FIRST_ANSWER: Duration = Duration::from_secs(3);
-
 /// Who is writing.
+#[derive(Clone)]
 pub struct Identity {
     pub rank: u32,
     pub ranks: u32,
@@ -46,69 +37,23 @@ pub struct Identity {
     pub resume: Option<String>,
 }
 
-/// What a `put` says of its variable. What it leaves out stays as the last one said.
-#[derive(Default)]
-pub struct Description {
-    pub dims: Option<Vec<String>>,
-    pub units: Option<String>,
-    pub coords: Option<Vec<String>>,
-    pub is_static: Option<bool>,
-    pub attrs: Option<Attrs>,
-}
-
-impl Description {
-    fn fits(&self, variable: &Variable) -> bool {
-        fn same<T: PartialEq>(given: &Option<T>, known: &T) -> bool {
-            given.as_ref().is_none_or(|given| given == known)
-        }
-        same(&self.dims, &variable.dims)
-            && same(&self.coords, &variable.coords)
-            && same(&self.is_static, &variable.is_static)
-            && same(&self.attrs, &variable.attrs)
-            && (self.units.is_none() || self.units == variable.units)
-    }
-
-    fn apply(self, known: Variable) -> Variable {
-        Variable {
-            dims: self.dims.unwrap_or(known.dims),
-            units: self.units.or(known.units),
-            coords: self.coords.unwrap_or(known.coords),
-            is_static: self.is_static.unwrap_or(known.is_static),
-            attrs: self.attrs.unwrap_or(known.attrs),
-            ..known
-        }
-    }
-}
-
-/// The values of one `put`.
-pub struct Array<'a> {
-    pub view: View<'a>,
-    pub dtype: Dtype,
-    pub count: Vec<u64>,
-    pub placement: Placement,
-}
-
-struct Declared {
-    variable: Variable,
-    encoded: Bytes,
-    /// The serial of the last step that has it, and whether as a whole array.
-    last_put: Option<(u64, bool)>,
-}
-
 pub struct Writer {
     opening: Opening,
     pub backlog: Arc<Backlog>,
     /// `None` once closed.
-    courier: Option<Courier>,
-    predecessors: Option<JoinHandle<()>>,
+    delivery: Option<Delivery>,
     share: ShareWriter,
-    declared: HashMap<String, Declared>,
+    declarations: Declarations,
     puts: Vec<Put>,
+    manifest: Vec<u8>,
     manifest_bytes: usize,
     only_static_puts: bool,
     pub last_step: Option<u64>,
     closing: bool,
-    process: u32,
+    process: Process,
+    /// Gets the same steps, for a second target. Its troubles never stop this one.
+    copy: Option<Box<Writer>>,
+    told_of_copy: bool,
 }
 
 /// A name that sorts by time and that no other launch has.
@@ -123,9 +68,7 @@ pub fn new_launch_name() -> String {
 impl Writer {
     pub fn open(target: Target, identity: Identity, options: &Options) -> Result<Self> {
         let Identity { rank, ranks, launch, attrs, resume } = identity;
-        if matches!(&target, Target::Hub(address) if address.path.as_str().is_empty()) {
-            fail!(Invalid, "{target} names no run; add a path, as in {target}shot42");
-        } else if ranks > 1 && (launch.is_none() || resume.is_some()) {
+        if ranks > 1 && (launch.is_none() || resume.is_some()) {
             fail!(
                 Invalid,
                 "several ranks need a launch= that they share, or comm=, and cannot resume="
@@ -139,49 +82,60 @@ impl Writer {
             Some(resumed) => (resumed.launch, resumed.started, resumed.last_step),
             None => (launch.unwrap_or_else(new_launch_name), nanoseconds(SystemTime::now()), None),
         };
-        let launch = Launch { name, started, ranks, attrs, resume };
-        let opening =
-            Opening { launch, rank, writer: crate::unique_number(), window: options.buffer };
-        opening.validate()?;
+        let launch = Launch { name, started, ranks, attrs, resume, ..Launch::default() };
+        Self::start(target, launch, rank, last_step, options)
+    }
 
-        let mut leftovers = options.spool.as_deref().map(Leftover::find).unwrap_or_default();
-        leftovers.retain(|left| {
-            left.target == target.to_string()
-                && left.opening().map_or(0, |o| o.rank) % ranks == rank
-        });
-        let manner = Manner { age: SPOOL_AGE, held_back: !leftovers.is_empty() };
-        let courier = Courier::start(target, opening.clone(), options, manner)?;
-        let backlog = courier.backlog.clone();
-        let begun = Instant::now();
-        let problem = backlog.wait_until(None, |state| {
-            (state.health.is_known() || begun.elapsed() > FIRST_ANSWER)
-                .then(|| state.health.problem.clone())
-        })?;
-        // Mistakes that the user can correct are raised now. Outages and lost claims are spooled.
-        let is_folder = matches!(courier.target, Target::Folder(_));
-        match problem {
-            Some(cause) if cause.kind == Kind::Conflict && backlog.has_spool => {}
-            Some(cause)
-                if !is_folder
-                    && matches!(cause.kind, Kind::Unreachable | Kind::Storage | Kind::Damaged) => {}
-            Some(cause) => return Err(cause),
-            None => {}
+    /// One of any number of writers that put whole steps into one launch, in any order.
+    pub fn open_shared(target: Target, identity: Identity, options: &Options) -> Result<Self> {
+        let Identity { rank, ranks, launch: Some(name), attrs, resume } = identity else {
+            fail!(Invalid, "a shared launch needs a launch= that all its writers give");
+        };
+        let started = nanoseconds(SystemTime::now());
+        let launch = Launch { name, started, ranks, attrs, resume, keep: None, shared: true };
+        Self::start(target, launch, rank, None, &Options { agent: None, ..options.clone() })
+    }
+
+    fn start(
+        target: Target,
+        launch: Launch,
+        rank: u32,
+        last_step: Option<u64>,
+        options: &Options,
+    ) -> Result<Self> {
+        if matches!(&target, Target::Hub(address) if address.path.as_str().is_empty()) {
+            fail!(Invalid, "{target} names no run; add a path, as in {target}shot42");
+        } else if options.copy.as_ref() == Some(&target) {
+            fail!(Invalid, "{target} cannot be its own copy; give copy another target");
         }
+        let (launch, writer) = (Launch { keep: options.keep, ..launch }, crate::unique_number());
+        let opening = Opening { launch, rank, writer, window: options.buffer };
+        opening.validate()?;
+        let start_copy = |target: &Target| {
+            let reduce = options.copy_reduce.clone();
+            let options = Options { keep: None, copy: None, reduce, ..options.clone() };
+            let copy =
+                Self::start(target.clone(), opening.launch.clone(), rank, last_step, &options);
+            copy.map(Box::new).map_err(|cause| cause.about("the copy"))
+        };
+        let copy = options.copy.as_ref().map(start_copy).transpose()?;
+        let (delivery, agent) = Delivery::open(target, &opening, options)?;
+        let backlog = delivery.backlog().clone();
         Ok(Self {
-            predecessors: (!leftovers.is_empty())
-                .then(|| send_first(leftovers, &backlog, options))
-                .transpose()?,
-            share: ShareWriter::new(backlog.clone(), rank, opening.writer)?,
+            share: ShareWriter::new(backlog.clone(), agent, rank, writer)?,
             opening,
             backlog,
-            courier: Some(courier),
-            declared: HashMap::new(),
+            delivery: Some(delivery),
+            declarations: Declarations::new(options.reduce.clone()),
             puts: Vec::new(),
+            manifest: Vec::new(),
             manifest_bytes: 0,
             only_static_puts: true,
             last_step,
             closing: false,
-            process: std::process::id(),
+            process: Process::current(),
+            copy,
+            told_of_copy: false,
         })
     }
 
@@ -195,14 +149,12 @@ impl Writer {
 
     /// A forked child has a copy of the writer but none of its threads.
     pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        !self.process.is_current()
     }
 
-    fn check_open(&self) -> Result<()> {
-        if self.closing {
-            fail!(Invalid, "the writer is closed; make a new one for another launch");
-        }
-        Ok(())
+    /// Whether any array that was lent is still in use.
+    pub fn has_loans(&self) -> bool {
+        self.share.has_loans()
     }
 
     fn check_own(&self) -> Result<()> {
@@ -211,78 +163,111 @@ impl Writer {
                 Invalid,
                 "this writer belongs to the parent process; make a new one after a fork"
             );
+        } else if self.closing {
+            fail!(Invalid, "the writer is closed; make a new one for another launch");
         }
-        self.check_open()
-    }
-
-    pub fn put(&mut self, name: &str, array: Array, description: Description) -> Result<()> {
-        // Asking for the process id costs as much as a small put, which touches nothing shared.
-        if array.view.bytes() > 1 << 12 { self.check_own() } else { self.check_open() }?;
-        let about = |cause: fluxline_model::Error| cause.about(format_args!("cannot put {name:?}"));
-        let variable = self.declare(name, &array, description).map_err(about)?;
-        let size = variable.len() + 64 + 27 * array.count.len();
-        if self.manifest_bytes + size > MAX_MANIFEST_BYTES {
-            return Err(about(error!(
-                Invalid,
-                "a step is limited to 64 MiB of names and attributes; end it"
-            )));
-        }
-        let offset = self.share.append(&array.view, array.dtype.word())?;
-        if let Some(declared) = self.declared.get_mut(name) {
-            declared.last_put =
-                Some((self.share.label.serial, array.placement == Placement::Whole));
-            self.only_static_puts &= declared.variable.is_static;
-        }
-        self.manifest_bytes += size;
-        self.puts.push(Put { variable, count: array.count, placement: array.placement, offset });
         Ok(())
     }
 
-    /// Checks a put, and returns its variable encoded.
-    fn declare(&mut self, name: &str, array: &Array, description: Description) -> Result<Bytes> {
-        array.placement.validate(&array.count)?;
-        let shape = match &array.placement {
-            Placement::Whole => &array.count,
-            Placement::Within { shape, .. } => shape,
-        };
-        let known = self.declared.get(name);
-        let last_put = known.and_then(|known| known.last_put);
-        let whole = array.placement == Placement::Whole;
-        if last_put.is_some_and(|(serial, was_whole)| {
-            serial == self.share.label.serial && (whole || was_whole)
-        }) {
-            fail!(Invalid, "this step has it already; call end_step() before putting it again");
+    fn with_copy(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        match self.copy.as_deref_mut().map(work) {
+            Some(Err(cause)) if cause.kind == fluxline_model::Kind::Interrupted => {
+                return Err(cause);
+            }
+            Some(Err(cause)) if !std::mem::replace(&mut self.told_of_copy, true) => {
+                notice(format_args!("the copy will not be whole: {cause}"));
+            }
+            _ => {}
         }
-        let known = match known {
-            Some(known)
-                if known.variable.dtype == array.dtype && description.fits(&known.variable) =>
-            {
-                return known.variable.validate_shape(shape).map(|()| known.encoded.clone());
+        Ok(())
+    }
+
+    pub fn put(&mut self, name: &str, array: Array, description: Description) -> Result<()> {
+        // SAFETY: nothing is borrowed.
+        unsafe { self.add(name, array, description, false) }
+    }
+
+    /// As [`Self::put`], but a large array in C order is not copied, unless it is reduced or goes
+    /// through an agent.
+    ///
+    /// # Safety
+    /// The array must stay valid and unchanged until `flush` or `close` has succeeded, or the
+    /// writer is dropped.
+    pub unsafe fn lend(
+        &mut self,
+        name: &str,
+        array: Array,
+        description: Description,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.add(name, array, description, true) }
+    }
+
+    /// # Safety
+    /// If `borrow`, as for [`Self::lend`].
+    unsafe fn add(
+        &mut self,
+        name: &str,
+        array: Array,
+        description: Description,
+        borrow: bool,
+    ) -> Result<()> {
+        self.check_own()?;
+        let for_copy = self.copy.as_ref().map(|_| (array.clone(), description.clone()));
+        let about = |cause: Error| cause.about(format_args!("cannot put {name:?}"));
+        let serial = self.share.label.serial;
+        let declared =
+            self.declarations.declare(name, &array, description, serial).map_err(about)?;
+        let size = declared.encoded.len() + 64 + 27 * array.count.len();
+        if self.manifest_bytes + size > MAX_MANIFEST_BYTES {
+            fail!(
+                Invalid,
+                "cannot put {name:?}: a step is limited to 64 MiB of names and attributes; end it"
+            );
+        }
+        let Array { mut view, dtype, mut count, mut placement } = array;
+        let (placed, is_static) = (discriminant(&placement), declared.variable.is_static);
+        let reduction = declared.reduction.as_ref();
+        if reduction.is_none_or(|reduction| reduction.keeps(serial, is_static)) {
+            let sample = reduction.map(|reduction| reduction.sample(&count, &placement));
+            if let Some(sample) = sample.transpose().map_err(about)?.flatten() {
+                view = view.sample(&count, dtype.size as usize, &sample.axes);
+                (count, placement) =
+                    (sample.axes.iter().map(Axis::count).collect(), sample.placement);
             }
-            Some(known)
-                if description.is_static.is_some_and(|given| given != known.variable.is_static) =>
-            {
-                fail!(
-                    Invalid,
-                    "a variable is either static or not, for the whole launch; use another name"
-                );
-            }
-            Some(known) => Variable { dtype: array.dtype, ..known.variable.clone() },
-            None => Variable::new(name, array.dtype),
-        };
-        let variable = description.apply(known);
-        variable.validate()?;
-        variable.validate_shape(shape)?;
-        let encoded = Bytes::from(record::encode(&variable)?);
-        self.declared
-            .insert(name.to_owned(), Declared { variable, encoded: encoded.clone(), last_put });
-        Ok(encoded)
+            let offset = match reduction.and_then(|reduction| reduction.rounding(dtype)) {
+                // SAFETY: the caller keeps the array until the loans are back.
+                None if borrow => unsafe { self.share.borrow(&view, dtype.word()) },
+                None => self.share.append(&view, dtype.word(), None),
+                Some(rounding) => {
+                    self.share.append(&view, rounding.word(), Some(rounding)).map_err(about)
+                }
+            }?;
+            self.manifest_bytes += size;
+            self.only_static_puts &= is_static;
+            self.puts.push(Put { variable: declared.encoded.clone(), count, placement, offset });
+        }
+        declared.last_put = Some((serial, placed));
+        for_copy.map_or(Ok(()), |(array, how)| self.with_copy(|copy| copy.put(name, array, how)))
     }
 
     /// Returns the step's number.
     pub fn end_step(&mut self, time: Option<f64>, step: Option<u64>) -> Result<u64> {
+        self.end_step_after(self.last_step, time, step)
+    }
+
+    /// In a shared launch, `previous` is the step before this one, whichever writer has it.
+    pub fn end_step_after(
+        &mut self,
+        previous: Option<u64>,
+        time: Option<f64>,
+        step: Option<u64>,
+    ) -> Result<u64> {
         self.check_own()?;
-        let next = self.last_step.map_or(0, |last| last + 1);
+        if previous != self.last_step && !self.opening.launch.shared {
+            fail!(Invalid, "only a shared launch's writer says which step is the previous one");
+        }
+        let next = previous.map_or(0, |last| last.saturating_add(1));
         let number = step.unwrap_or(next);
         if !(next..=MAX_STEP).contains(&number) {
             fail!(
@@ -290,20 +275,19 @@ impl Writer {
                 "step numbers must increase, up to {MAX_STEP}: give {next} or more, not {number}"
             );
         }
-        self.end(Stamp {
-            number,
-            time: time.unwrap_or(f64::NAN),
-            previous: self.last_step,
-            hidden: false,
+        self.end(Stamp { number, time: time.unwrap_or(f64::NAN), previous, hidden: false })?;
+        self.with_copy(|copy| {
+            let previous = if copy.opening.launch.shared { previous } else { copy.last_step };
+            copy.end_step_after(previous, time, Some(number)).map(drop)
         })?;
         Ok(number)
     }
 
     fn end(&mut self, stamp: Stamp) -> Result<()> {
         let manifest = Manifest { stamp, puts: std::mem::take(&mut self.puts) };
-        let mut encoded = Vec::with_capacity(self.manifest_bytes + 32);
-        let ended =
-            record::encode_compact(&manifest, &mut encoded).and_then(|()| self.share.end(&encoded));
+        self.manifest.clear();
+        let ended = record::encode_compact(&manifest, &mut self.manifest)
+            .and_then(|()| self.share.end(&self.manifest));
         // An interrupted step can still be ended.
         self.puts = manifest.puts;
         ended?;
@@ -313,13 +297,17 @@ impl Writer {
         Ok(())
     }
 
-    pub fn flush(&self) -> Result<()> {
+    /// Returns once every ended step is on a disk, and every array that was lent is free.
+    pub fn flush(&mut self) -> Result<()> {
         self.check_own()?;
-        self.backlog.flush()
+        self.share.release_borrowed();
+        self.backlog.flush()?;
+        self.share.wait_for_loans()?;
+        self.with_copy(Self::flush)
     }
 
     /// After an error the writer keeps its frames, and can be closed again. If `abandon`, a step
-    /// that was begun is dropped as not whole; else it is ended.
+    /// that was begun is dropped as not whole; else it is ended. A shared launch stays open.
     pub fn close(
         &mut self,
         outcome: Outcome,
@@ -329,34 +317,56 @@ impl Writer {
         if self.is_inherited() {
             return Ok(());
         }
+        let Launch { shared, ranks, .. } = self.opening.launch;
         if !self.closing {
             // The writer that resumes this work will put them again.
             let resumed_later = outcome == Outcome::Paused && self.opening.launch.resume.is_some();
             let ended = self.last_step;
-            if !self.puts.is_empty() && !abandon && !resumed_later {
+            if !self.puts.is_empty() && !abandon && !resumed_later && !shared {
                 self.end_last_puts()?;
             }
+            if let Some(name) =
+                self.declarations.unused_reductions().next().filter(|_| ranks == 1 && !shared)
+            {
+                notice(format_args!("a reduction names {name:?}, which was never put"));
+            }
             // Other ranks may have no such last puts, and then that step is not missing.
-            let last_step = if self.opening.launch.ranks > 1 { ended } else { self.last_step };
-            let closing = Closing { outcome, last_step };
-            self.backlog
-                .push(Frame::close(&self.opening, self.share.label.serial, &closing)?, None);
-            self.closing = true;
+            let last_step = if ranks > 1 { ended } else { self.last_step };
+            self.push_closing(outcome, last_step, shared)?;
         }
-        let Some(courier) = &self.courier else { return Ok(()) };
-        if let (Some(why), Some(folder)) = (courier.finish(timeout)?, &courier.spool_folder) {
-            let Stats { steps_waiting, spool, .. } = self.stats();
-            let root =
-                folder.parent().unwrap_or(folder).display().to_string().replace('\'', "'\\''");
-            let elsewhere = if why.kind == Kind::Conflict { " --to ANOTHER_RUN" } else { "" };
-            notice(format_args!(
-                "{steps_waiting} steps ({}) for {} are safe in the spool but not delivered: {why}. \
-                 To send them: fluxline drain '{root}'{elsewhere}",
-                bytesize::ByteSize(spool).display().si(),
-                courier.target
-            ));
+        let begun = std::time::Instant::now();
+        self.delivery.iter().try_for_each(|delivery| delivery.finish(timeout))?;
+        self.delivery = None;
+        self.share.wait_for_loans()?;
+        let left = timeout.map(|limit| limit.saturating_sub(begun.elapsed()));
+        self.copy.iter_mut().try_for_each(|copy| copy.close(outcome, abandon, left))
+    }
+
+    /// Closes a shared launch for all its writers. `last_step` is the last that it should have.
+    pub fn finish(
+        &mut self,
+        outcome: Outcome,
+        last_step: Option<u64>,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        if !self.opening.launch.shared {
+            fail!(Invalid, "finish() is for a shared launch; call close()");
+        } else if !self.closing && !self.is_inherited() {
+            self.push_closing(outcome, last_step, false)?;
+            self.with_copy(|copy| copy.push_closing(outcome, last_step, false))?;
         }
-        self.stop();
+        self.close(outcome, true, timeout)
+    }
+
+    fn push_closing(
+        &mut self,
+        outcome: Outcome,
+        last_step: Option<u64>,
+        leaves: bool,
+    ) -> Result<()> {
+        let closing = Closing { outcome, last_step, leaves, at: nanoseconds(SystemTime::now()) };
+        self.share.close(Frame::close(&self.opening, self.share.label.serial, &closing)?)?;
+        self.closing = true;
         Ok(())
     }
 
@@ -371,54 +381,19 @@ impl Writer {
         }
         self.end(Stamp { number, time: f64::NAN, previous: self.last_step, hidden })
     }
-
-    fn stop(&mut self) {
-        let root = self
-            .courier
-            .take()
-            .and_then(|courier| Some(courier.spool_folder.as_ref()?.parent()?.to_owned()));
-        let _ = self.predecessors.take().map(JoinHandle::join);
-        self.backlog.pool.trim(0);
-        // The default spool should not litter the working directory. Only an empty one goes.
-        let _ = root.filter(|root| root.ends_with("fluxline-spool")).map(std::fs::remove_dir);
-    }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
+        let delivery = self.delivery.take();
         if self.is_inherited() {
-            std::mem::forget((self.courier.take(), self.predecessors.take()));
-        } else {
-            self.stop();
+            // Its threads are not in this process, and may have held any of its locks.
+            return std::mem::forget((delivery, self.share.disown()));
         }
+        drop(delivery);
+        if self.share.has_loans() {
+            self.backlog.lock().queue = Default::default();
+        }
+        while self.share.wait_for_loans().is_err() {}
     }
-}
-
-/// Sends earlier launches' spools ahead of this launch's frames, so that followers miss nothing.
-fn send_first(
-    leftovers: Vec<Leftover>,
-    backlog: &Arc<Backlog>,
-    options: &Options,
-) -> Result<JoinHandle<()>> {
-    let (backlog, options) = (backlog.clone(), options.clone());
-    spawn("drain", move || {
-        let drained = drain(leftovers, None, &options, true, &mut |_, _, moving| {
-            if moving {
-                backlog.report(Event::Progress);
-            }
-            if backlog.lock().stopped { Err(error!(Interrupted, "closed")) } else { Ok(()) }
-        });
-        for left in drained.into_iter().flatten() {
-            match left.problem {
-                Some(cause) => {
-                    notice(format_args!("an earlier launch's spool {} stays: {cause}", left.folder))
-                }
-                None => notice(format_args!(
-                    "delivered {} steps that an earlier launch left in the spool",
-                    left.steps
-                )),
-            }
-        }
-        backlog.change(|state| state.held_back = false);
-    })
 }

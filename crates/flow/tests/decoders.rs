@@ -24,7 +24,7 @@ use fluxline_model::{
     record,
     selection::{Axis, Slice},
 };
-use fluxline_store::disk::LazyFile;
+use fluxline_store::{disk::LazyFile, naming::Part};
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
 /// Notes each thread's largest allocation.
@@ -71,7 +71,7 @@ fn edited(mut bytes: Vec<u8>, edits: &Edits) -> Vec<u8> {
 }
 
 fn opening() -> Opening {
-    let launch = Launch { name: "a".into(), started: 1, ranks: 1, attrs: [].into(), resume: None };
+    let launch = Launch { name: "a".into(), started: 1, ranks: 1, ..Launch::default() };
     Opening { launch, rank: 0, writer: 7, window: 1 << 20 }
 }
 
@@ -92,11 +92,19 @@ fn step(number: u64, edits: &Edits) -> Frame {
 fn slice() -> Slice {
     let axes = vec![Axis::all(2), Axis::List(vec![0, 2])];
     let (launch, variable) = ("a".into(), "x".into());
-    Slice { launch, variable, dtype: Dtype::INT64, shape: vec![2, 3], steps: vec![0, 1], axes }
+    Slice {
+        launch,
+        variable,
+        dtype: Dtype::INT64,
+        shape: vec![2, 3],
+        steps: vec![0, 1],
+        axes,
+        fill: None,
+    }
 }
 
 fn land(run: &Path, frames: Vec<Frame>) -> Landing<()> {
-    let mut landing = Landing::open(&run.join("a"), None, Some(&opening().launch)).unwrap();
+    let mut landing = Landing::open(&run.join("a"), Part::Whole, &[opening()]).unwrap();
     landing.admit(&opening()).unwrap();
     frames.into_iter().for_each(|frame| drop(landing.accept(frame, (), Instant::now())));
     landing.commit(Instant::now(), Allowance::shared_by(1)).unwrap();

@@ -11,13 +11,14 @@ use std::{
 use fluxline_flow::{
     frame_file::SPOOL_ENDING,
     landing::{Allowance, Landing},
-    roster::stem,
     survey::find_launches,
 };
+use fluxline_link::receiver::Replies;
 use fluxline_model::{
     Error, Kind, Opening, Result, error,
     frame::{Frame, Label},
 };
+use fluxline_store::naming::Part;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -98,7 +99,7 @@ impl Landers {
 
     /// Seals what a hub that was killed left in its launches' spools.
     pub fn recover(self: &Arc<Self>, root: &Path) {
-        let own = stem(None) + ".";
+        let own = format!("{}.", Part::Whole);
         find_launches(root, Some(root), &mut |folder, names| {
             if names.iter().any(|name| name.starts_with(&own) && name.ends_with(SPOOL_ENDING)) {
                 let _ = self.lander(folder.to_owned(), None);
@@ -124,7 +125,7 @@ impl Landers {
         inbox: &mpsc::Receiver<Message>,
         opening: Option<Opening>,
     ) {
-        let opened = Landing::open(folder, None, opening.as_ref().map(|opening| &opening.launch));
+        let opened = Landing::open(folder, Part::Whole, opening.as_slice());
         let landed = opened.and_then(|mut landing| {
             let landed = self.land(folder, lander, inbox, &mut landing);
             if let Err(cause) = &landed {
@@ -140,6 +141,14 @@ impl Landers {
                 self.log.say(format_args!("cannot land {}: {cause}", folder.display()));
             }
             inbox.try_iter().for_each(|message| message.refuse(&cause));
+        }
+    }
+
+    fn pass_on_notices(&self, folder: &Path, landing: &mut Landing<Ticket>, replies: &Replies) {
+        for text in landing.notices.drain(..) {
+            self.log.say(format_args!("{}: {text}", folder.display()));
+            replies
+                .notice(text.replace(&*folder.parent().unwrap_or(folder).to_string_lossy(), "."));
         }
     }
 
@@ -184,10 +193,7 @@ impl Landers {
                             Err(cause) if cause.kind == Kind::Invalid => {}
                             accepted => accepted?,
                         }
-                        for text in landing.notices.drain(..) {
-                            self.log.say(format_args!("{}: {text}", folder.display()));
-                            replies.notice(text);
-                        }
+                        self.pass_on_notices(folder, landing, &replies);
                     }
                     Message::Stop => return landing.seal_everything(),
                 }
@@ -199,6 +205,9 @@ impl Landers {
             due = landing.commit(now, allowance)?;
             if changed || !landing.stored.is_empty() {
                 self.runs.changed(folder);
+            }
+            if let Some(replies) = landing.stored.first().map(|ticket| ticket.receipt.replies()) {
+                self.pass_on_notices(folder, landing, &replies);
             }
             landing.stored.drain(..).for_each(|ticket| ticket.receipt.confirm());
 
@@ -216,6 +225,7 @@ impl Landers {
                 last_used = now;
             } else if now - last_used > LINGER {
                 landing.seal_everything()?;
+                landing.retain();
                 if Arc::strong_count(lander) == 2 {
                     return Ok(());
                 }

@@ -3,12 +3,14 @@
 //! Writing into fresh pages costs several times a copy, and direct disk writes need alignment.
 
 use std::{
-    ops::{Deref, DerefMut},
+    fs::File,
+    io,
+    ops::{Deref, DerefMut, Range},
     sync::{Arc, LazyLock},
 };
 
 use bytes::Bytes;
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 use parking_lot::Mutex;
 
 use crate::{Result, error, frame::MAX_BODY};
@@ -24,9 +26,43 @@ pub fn footprint(length: usize) -> usize {
     if length >= LARGE { MAX_BODY } else { length + 256 }
 }
 
+struct Page {
+    memory: MmapMut,
+    /// Its number in the arena, if it lies there.
+    slot: Option<u32>,
+}
+
+/// Memory that another process reads: slots of [`MAX_BODY`] bytes, which fill a file.
+struct Arena {
+    file: File,
+    unused: Range<u32>,
+}
+
+#[derive(Default)]
+struct Stock {
+    idle: Vec<Page>,
+    arena: Option<Arena>,
+}
+
+impl Stock {
+    fn new_page(&mut self) -> io::Result<Page> {
+        let Some(arena) = &mut self.arena else {
+            let memory = MmapMut::map_anon(MAX_BODY)?;
+            #[cfg(target_os = "linux")]
+            let _ = memory.advise(memmap2::Advice::HugePage);
+            return Ok(Page { memory, slot: None });
+        };
+        let slot = arena.unused.next().ok_or(io::ErrorKind::OutOfMemory)?;
+        let mut options = MmapOptions::new();
+        options.offset(u64::from(slot) * MAX_BODY as u64).len(MAX_BODY).populate();
+        // SAFETY: only this pool hands out the slot, and the other process only reads it.
+        Ok(Page { memory: unsafe { options.map_mut(&arena.file) }?, slot: Some(slot) })
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Pool {
-    idle: Arc<Mutex<Vec<MmapMut>>>,
+    stock: Arc<Mutex<Stock>>,
 }
 
 impl Pool {
@@ -38,18 +74,21 @@ impl Pool {
 
     /// [`MAX_BODY`] bytes, holding whatever the last user left.
     pub fn take(&self) -> Result<Buffer> {
-        let reused = self.idle.lock().pop();
-        let memory = match reused {
-            Some(memory) => memory,
-            None => {
-                let memory = MmapMut::map_anon(MAX_BODY)
-                    .map_err(|cause| error!(Storage, "out of memory ({cause}); lower `buffer`"))?;
-                #[cfg(target_os = "linux")]
-                let _ = memory.advise(memmap2::Advice::HugePage);
-                memory
-            }
-        };
-        Ok(Buffer { memory: Memory::Pooled(Some(memory), self.clone()), length: MAX_BODY })
+        let mut stock = self.stock.lock();
+        let page = stock.idle.pop().map_or_else(|| stock.new_page(), Ok);
+        let page =
+            page.map_err(|cause| error!(Storage, "out of memory ({cause}); lower `buffer`"))?;
+        Ok(Buffer { memory: Memory::Pooled(Some(page), self.clone()), length: MAX_BODY })
+    }
+
+    /// From now on buffers are these slots of a file, which another process maps too.
+    pub fn enter_arena(&self, file: File, slots: Range<u32>) {
+        *self.stock.lock() = Stock { idle: Vec::new(), arena: Some(Arena { file, unused: slots }) };
+    }
+
+    /// No slot is written again once its buffer is dropped: the other process may still read it.
+    pub fn leave_arena(&self) {
+        *self.stock.lock() = Stock::default();
     }
 
     /// Exactly `length` bytes. A frame's body occupies its [`footprint`].
@@ -64,13 +103,16 @@ impl Pool {
 
     /// Returns idle memory beyond `bytes` to the system.
     pub fn trim(&self, bytes: usize) {
-        self.idle.lock().truncate(bytes / MAX_BODY);
+        let mut stock = self.stock.lock();
+        if stock.arena.is_none() {
+            stock.idle.truncate(bytes / MAX_BODY);
+        }
     }
 }
 
 enum Memory {
     /// `None` only while it is dropped.
-    Pooled(Option<MmapMut>, Pool),
+    Pooled(Option<Page>, Pool),
     Own(Vec<u8>),
 }
 
@@ -80,6 +122,14 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// Where it lies in its pool's arena.
+    pub fn slot(&self) -> Option<u32> {
+        match &self.memory {
+            Memory::Pooled(page, _) => page.as_ref()?.slot,
+            Memory::Own(_) => None,
+        }
+    }
+
     /// Shares the bytes. The memory goes back to its pool with the last clone.
     pub fn freeze(mut self) -> Bytes {
         match &mut self.memory {
@@ -89,12 +139,20 @@ impl Buffer {
     }
 }
 
+impl Default for Buffer {
+    fn default() -> Self {
+        Self { memory: Memory::Own(Vec::new()), length: 0 }
+    }
+}
+
 impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
         match &self.memory {
-            Memory::Pooled(memory, _) => &memory.as_deref().unwrap_or_default()[..self.length],
+            Memory::Pooled(page, _) => {
+                page.as_ref().map_or(&[], |page| &page.memory[..self.length])
+            }
             Memory::Own(bytes) => bytes,
         }
     }
@@ -103,8 +161,8 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.memory {
-            Memory::Pooled(memory, _) => {
-                &mut memory.as_deref_mut().unwrap_or_default()[..self.length]
+            Memory::Pooled(page, _) => {
+                page.as_mut().map_or(&mut [], |page| &mut page.memory[..self.length])
             }
             Memory::Own(bytes) => bytes,
         }
@@ -119,8 +177,10 @@ impl AsRef<[u8]> for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Memory::Pooled(memory, pool) = &mut self.memory {
-            pool.idle.lock().extend(memory.take());
+        if let Memory::Pooled(page, pool) = &mut self.memory {
+            let mut stock = pool.stock.lock();
+            let in_arena = stock.arena.is_some();
+            stock.idle.extend(page.take_if(|page| page.slot.is_some() == in_arena));
         }
     }
 }

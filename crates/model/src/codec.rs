@@ -49,7 +49,7 @@ impl Codec {
 }
 
 /// Gathers byte k of every word into plane k, or undoes that. A ragged tail stays as it is.
-fn transpose<const TO_PLANES: bool>(from: &[u8], to: &mut [u8], word: u8) {
+pub fn transpose<const TO_PLANES: bool>(from: &[u8], to: &mut [u8], word: u8) {
     fn words<const TO_PLANES: bool, const WORD: usize>(from: &[u8], to: &mut [u8]) -> usize {
         let count = from.len() / WORD;
         for byte in 0..WORD {

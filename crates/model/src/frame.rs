@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, Bytes};
 
 use crate::{
     Closing, Opening, Result,
-    buffer::Pool,
+    buffer::{Pool, footprint},
     codec::Codec,
     fail,
     record::{self, checksum},
@@ -109,7 +109,7 @@ impl Header {
         if checksum(&body) != self.checksum {
             fail!(Damaged, "a frame fails its checksum");
         }
-        Ok(Frame { label: self.label, body, checksum: Some(self.checksum) })
+        Ok(Frame { label: self.label, body, checksum: Some(self.checksum), borrowed: false })
     }
 }
 
@@ -119,11 +119,22 @@ pub struct Frame {
     pub body: Bytes,
     /// Computed when the frame first leaves memory, off the simulation's thread.
     checksum: Option<u64>,
+    /// Whether the body is the caller's own memory.
+    borrowed: bool,
 }
 
 impl Frame {
     pub fn new(label: Label, body: Bytes) -> Self {
-        Self { label, body, checksum: None }
+        Self { label, body, checksum: None, borrowed: false }
+    }
+
+    pub fn borrowed(label: Label, body: Bytes) -> Self {
+        Self { borrowed: true, ..Self::new(label, body) }
+    }
+
+    /// The memory that it occupies.
+    pub fn footprint(&self) -> u64 {
+        footprint(if self.borrowed { 0 } else { self.body.len() }) as u64
     }
 
     pub fn open(opening: &Opening) -> Result<Self> {

@@ -1,6 +1,14 @@
 //! The program that Fluxline runs inside: telling its user things, and letting it interrupt waits.
 
-use std::{fmt::Display, io::Write, sync::OnceLock, time::Duration, time::SystemTime};
+use std::{
+    fmt::Display,
+    io::Write,
+    sync::{
+        Once, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::{Duration, SystemTime},
+};
 
 use crate::{Result, fail};
 
@@ -20,6 +28,28 @@ pub fn check_interrupt() -> Result<()> {
         fail!(Interrupted, "interrupted");
     }
     Ok(())
+}
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Tells a process from its forked children, without the cost of asking the system.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Process(u32);
+
+impl Process {
+    pub fn current() -> Self {
+        static WATCHING: Once = Once::new();
+        unsafe extern "C" fn count() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        // SAFETY: the handler only changes an atomic.
+        WATCHING.call_once(|| unsafe { _ = libc::pthread_atfork(None, None, Some(count)) });
+        Self(FORKS.load(Relaxed))
+    }
+
+    pub fn is_current(self) -> bool {
+        self.0 == FORKS.load(Relaxed)
+    }
 }
 
 /// Tells the user something on standard error, in one write so that ranks do not interleave.

@@ -10,7 +10,7 @@ pub const MAX_RANKS: u32 = 1 << 24;
 pub const MAX_STEP: u64 = i64::MAX as u64 - 1;
 pub const MAX_MANIFEST_BYTES: usize = 1 << 26;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub name: String,
     /// Nanoseconds since 1970. Rank 0's orders the launches of a run.
@@ -19,6 +19,12 @@ pub struct Launch {
     pub attrs: Attrs,
     /// Names the work, if a later writer of the same work may continue this launch.
     pub resume: Option<String>,
+    /// How many of the run's last steps to keep. Older ones of such launches are deleted.
+    #[serde(default)]
+    pub keep: Option<u32>,
+    /// Whether several writers at once write whole steps of it, in any order.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 /// A writer's first frame: it claims one rank of a launch.
@@ -37,6 +43,12 @@ impl Opening {
         let ranks = self.launch.ranks;
         if self.rank >= ranks || ranks > MAX_RANKS {
             fail!(Invalid, "rank {} of {ranks}: need 0 <= rank < ranks <= {MAX_RANKS}", self.rank);
+        }
+        let Launch { keep, shared, resume, .. } = &self.launch;
+        if *keep == Some(0) {
+            fail!(Invalid, "keep is 1 or more steps");
+        } else if *shared && (ranks > 1 || keep.is_some() || resume.is_none()) {
+            fail!(Invalid, "a shared launch needs resume=, and has neither ranks nor keep");
         }
         names::validate_part(&self.launch.name).map_err(|cause| cause.about("launch"))?;
         validate_attrs(&self.launch.attrs)
@@ -57,6 +69,12 @@ pub enum Outcome {
 pub struct Closing {
     pub outcome: Outcome,
     pub last_step: Option<u64>,
+    /// Whether only this writer is done with a shared launch.
+    #[serde(default)]
+    pub leaves: bool,
+    /// Nanoseconds since 1970. A writer that starts later opens a shared launch again.
+    #[serde(default)]
+    pub at: u64,
 }
 
 /// What all ranks agree on about a step.
@@ -91,11 +109,19 @@ impl From<Stamp> for StampTuple {
 #[serde(rename_all = "snake_case")]
 pub enum Placement {
     Whole,
-    Within { shape: Vec<u64>, start: Vec<u64> },
+    Within {
+        shape: Vec<u64>,
+        start: Vec<u64>,
+    },
+    /// Along the first axis, after the blocks of lower ranks and this rank's earlier ones.
+    Append,
 }
 
 impl Placement {
     pub fn validate(&self, count: &[u64]) -> Result<()> {
+        if *self == Self::Append && count.is_empty() {
+            fail!(Invalid, "a scalar has no axis to append along; put an array of length 1");
+        }
         let Self::Within { shape, start } = self else { return Ok(()) };
         let fits = |axis: usize| start[axis].saturating_add(count[axis]) <= shape[axis];
         if shape.len() != count.len() || start.len() != count.len() || !(0..count.len()).all(fits) {

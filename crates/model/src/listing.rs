@@ -27,6 +27,9 @@ pub struct Status {
     pub heard: u64,
     /// A message for each file that cannot be read.
     pub damage: Vec<String>,
+    /// The launch's first step, and the last of those that retention has deleted from there on.
+    #[serde(default)]
+    pub deleted: Option<(u64, u64)>,
 }
 
 /// The variables of a step: an index into the launch's variables, and a shape, for each.

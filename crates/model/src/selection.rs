@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{Dtype, Result, fail};
@@ -104,6 +105,9 @@ pub struct Slice {
     pub shape: Vec<u64>,
     pub steps: Vec<u64>,
     pub axes: Vec<Axis>,
+    /// One element, for the places that no block covers. Without it they are an error.
+    #[serde(default)]
+    pub fill: Option<Bytes>,
 }
 
 impl Slice {
@@ -114,6 +118,9 @@ impl Slice {
         let fits = |(axis, &length): (&Axis, &u64)| axis.fits(length);
         if self.axes.len() != self.shape.len() || !self.axes.iter().zip(&self.shape).all(fits) {
             fail!(Invalid, "the slice does not fit {:?}, of shape {:?}", self.variable, self.shape);
+        }
+        if self.fill.as_ref().is_some_and(|fill| fill.len() != self.dtype.size as usize) {
+            fail!(Invalid, "the fill for {:?} must be one {}", self.variable, self.dtype);
         }
         self.dtype.bytes(&[self.steps.len() as u64, elements(&self.axes)])
     }

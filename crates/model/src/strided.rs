@@ -2,7 +2,10 @@
 
 use std::marker::PhantomData;
 
+use crate::{selection::Axis, streaming};
+
 /// A borrowed array in the caller's memory.
+#[derive(Clone)]
 pub struct View<'a> {
     origin: *const u8,
     /// Length and stride in bytes, with axes that continue one another merged.
@@ -48,6 +51,58 @@ impl<'a> View<'a> {
 
     pub fn bytes(&self) -> usize {
         self.axes.iter().map(|axis| axis.0).product::<usize>() * self.size
+    }
+
+    /// The array's own bytes, if they lie in little-endian C order already.
+    pub fn as_bytes(&self) -> Option<&'a [u8]> {
+        let adjacent = match self.axes[..] {
+            [] => true,
+            [(_, stride)] => stride == self.size as isize,
+            _ => false,
+        };
+        // SAFETY: these are exactly the elements that `new`'s caller vouched for.
+        let bytes = || unsafe { std::slice::from_raw_parts(self.origin, self.bytes()) };
+        (adjacent && self.swap == 1 && self.bytes() > 0).then(bytes)
+    }
+
+    /// How far from the origin the byte lies that is at `offset` in C order.
+    fn distance(&self, offset: usize) -> isize {
+        let (mut index, mut distance) = (offset / self.size, (offset % self.size) as isize);
+        for &(length, stride) in self.axes.iter().rev() {
+            distance += (index % length) as isize * stride;
+            index /= length;
+        }
+        distance
+    }
+
+    /// Evenly spaced elements of the array, taken as one of this `shape` and element `size`.
+    pub fn sample(&self, shape: &[u64], size: usize, axes: &[Axis]) -> Self {
+        assert_eq!(shape.iter().product::<u64>() as usize * size, self.bytes());
+        assert!(self.size == size || self.axes.len() <= 1 && self.size == 1);
+        if axes.iter().any(|axis| axis.count() == 0) {
+            return Self::of_bytes(&[]);
+        }
+        let (mut origin, mut row) = (self.origin, self.bytes());
+        let (mut counts, mut strides) = (Vec::new(), Vec::new());
+        for (&length, axis) in shape.iter().zip(axes) {
+            assert!(matches!(axis, Axis::Range { .. }) && axis.index(axis.count() - 1) < length);
+            row /= length as usize;
+            let stride = self.distance(row);
+            origin = origin.wrapping_offset(axis.index(0) as isize * stride);
+            counts.push(axis.count() as usize);
+            let step = if axis.count() > 1 { axis.index(1) - axis.index(0) } else { 1 };
+            strides.push(stride * step as isize);
+        }
+        // SAFETY: every index is within its axis, so these are some of this view's elements.
+        unsafe { Self::new(origin, &counts, &strides, size, self.swap) }
+    }
+
+    /// As [`Self::copy_to`], for bytes that would leave the cache before they are read.
+    pub fn stream_to(&self, offset: usize, out: &mut [u8]) {
+        match self.as_bytes() {
+            Some(bytes) => streaming::copy(&bytes[offset..][..out.len()], out),
+            None => self.copy_to(offset, out),
+        }
     }
 
     /// Fills `out` with the bytes from `offset` on, as they lie in little-endian C order.

@@ -30,6 +30,10 @@ pub struct BlocksRequest {
     pub steps: Vec<u64>,
 }
 
+impl BlocksRequest {
+    pub const MOST_STEPS: usize = 4096;
+}
+
 impl Extremes {
     pub const NONE: Self = Self { min: f64::INFINITY, max: f64::NEG_INFINITY, nans: 0 };
 
@@ -63,7 +67,8 @@ impl Extremes {
             ($type:ty, $decode:expr) => {{
                 // Separate lanes let the compiler use vector instructions.
                 const LANES: usize = 16;
-                let (mut min, mut max) = ([<$type>::INFINITY; LANES], [<$type>::NEG_INFINITY; LANES]);
+                let (mut min, mut max) =
+                    ([<$type>::INFINITY; LANES], [<$type>::NEG_INFINITY; LANES]);
                 let mut nans = [0.0; LANES];
                 let (rows, rest) = bytes.as_chunks().0.as_chunks::<LANES>();
                 let mut take = |lane: usize, word| {

@@ -1,9 +1,10 @@
 //! A reader's picture of a run: which launch each step belongs to, and what follows what.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use crate::{
     Error, Field, Launch, Result, Stamp, error, fail,
+    host::notice,
     listing::{Contents, Cursor, LaunchUpdate, Resumption, State, Status, Update},
 };
 
@@ -29,31 +30,62 @@ impl LaunchView {
             };
             self.layouts.push(layout.into_iter().map(field).collect::<Option<_>>()?);
         }
-        for (stamp, layout) in contents.steps {
-            for field in self.layouts.get(layout as usize)?.iter() {
-                if field.variable.is_static {
-                    let puts = self.statics.entry(field.name().to_owned()).or_default();
-                    puts.insert(stamp.number, field.clone());
-                }
+        for alike in contents.steps.chunk_by(|a, b| a.1 == b.1) {
+            let fields = self.layouts.get(alike[0].1 as usize)?;
+            for field in fields.iter().filter(|field| field.variable.is_static) {
+                let puts = self.statics.entry(field.name().to_owned()).or_default();
+                puts.extend(alike.iter().map(|step| (step.0.number, field.clone())));
             }
-            self.steps.insert(stamp.number, (stamp, layout));
+        }
+        let steps = contents.steps.into_iter().map(|step| (step.0.number, step));
+        if self.steps.is_empty() {
+            // Several times faster than inserting them.
+            self.steps = steps.collect();
+        } else {
+            self.steps.extend(steps);
         }
         Some(())
     }
 
+    /// No step below this number is left: retention has deleted them.
+    pub fn floor(&self) -> u64 {
+        self.status.deleted.map_or(0, |(_, last)| last.saturating_add(1))
+    }
+
+    /// The steps among these numbers that readers see, each with its layout.
+    pub fn listed(&self, numbers: Range<u64>) -> impl DoubleEndedIterator<Item = (Stamp, u32)> {
+        let from = numbers.start.max(self.floor()).min(numbers.end);
+        self.steps.range(from..numbers.end).map(|(_, step)| *step).filter(|step| !step.0.hidden)
+    }
+
     /// The launch's first step, once that is complete.
     pub fn first_step(&self) -> Option<u64> {
+        if let Some((first, _)) = self.status.deleted {
+            return Some(first);
+        }
         let (stamp, _) = self.steps.values().next()?;
         (stamp.previous.is_none() && !stamp.hidden).then_some(stamp.number)
     }
 
     /// The last step known to be absent between `from` and the next complete step.
     fn absent_from(&self, from: u64) -> Option<u64> {
+        let from = from.max(self.floor());
         match self.steps.range(from..).next() {
             Some((_, (stamp, _))) => stamp.previous,
             None => self.status.last_step,
         }
         .filter(|&absent| absent >= from)
+    }
+
+    /// For each gap, the first number that it may hold and the last step known to be absent.
+    fn gaps(&self) -> impl Iterator<Item = (u64, u64)> {
+        let stamps = self.steps.range(self.floor()..).map(|(_, step)| step.0);
+        let ends = stamps.map(|stamp| (stamp.previous, stamp.number));
+        let mut next = self.floor();
+        ends.chain([(self.status.last_step, 0)]).filter_map(move |(previous, number)| {
+            let from = std::mem::replace(&mut next, number + 1);
+            previous.filter(|&absent| absent >= from).map(|absent| (from, absent))
+        })
     }
 
     fn missing(&self, from: u64, last: u64) -> Error {
@@ -157,7 +189,8 @@ impl Timeline {
     pub fn spans(&self) -> Vec<Span> {
         let mut spans = Vec::new();
         let mut until = u64::MAX;
-        let oldest = self.launches.iter().position(|view| !view.steps.is_empty());
+        let oldest =
+            self.launches.iter().position(|view| !view.steps.is_empty() || view.floor() > 0);
         for (launch, view) in self.launches.iter().enumerate().rev() {
             // A launch with nothing to supersede need not wait for its first step.
             let from = match &self.only {
@@ -175,10 +208,9 @@ impl Timeline {
     }
 
     /// The run's complete steps: launch, stamp and layout.
-    pub fn steps(&self) -> impl Iterator<Item = (usize, Stamp, u32)> {
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = (usize, Stamp, u32)> {
         self.spans().into_iter().flat_map(move |Span { launch, from, until }| {
-            let steps = self.launches[launch].steps.range(from..until);
-            steps.filter(|(_, step)| !step.0.hidden).map(move |(_, step)| (launch, step.0, step.1))
+            self.launches[launch].listed(from..until).map(move |step| (launch, step.0, step.1))
         })
     }
 
@@ -230,11 +262,8 @@ impl Timeline {
             };
             faults.extend(view.status.damage.iter().map(|damage| error!(Damaged, "{damage}")));
             if view.status.state != State::Open && view.status.damage.is_empty() {
-                let starts = view.steps.keys().map(|step| step + 1);
-                for from in std::iter::once(0).chain(starts).take_while(|&from| from < until) {
-                    let absent = view.absent_from(from);
-                    faults.extend(absent.map(|last| view.missing(from, last.min(until - 1))));
-                }
+                let gaps = view.gaps().take_while(|&(from, _)| from < until);
+                faults.extend(gaps.map(|(from, last)| view.missing(from, last.min(until - 1))));
             }
         }
         faults
@@ -245,8 +274,8 @@ impl Timeline {
         let view = self.launches.last()?;
         let unfinished = matches!(view.status.state, State::Open | State::Paused);
         (unfinished && view.launch.resume.as_deref() == Some(work)).then(|| {
-            let mut last_step = None;
-            for (stamp, _) in view.steps.values() {
+            let mut last_step = view.status.deleted.map(|(_, last)| last);
+            for (_, (stamp, _)) in view.steps.range(view.floor()..) {
                 if stamp.previous != last_step {
                     break;
                 }
@@ -288,7 +317,7 @@ impl Place {
         let wanted = self.resume_from(run, &spans);
         for span in spans.iter().filter(|span| span.until > wanted) {
             let view = &run.launches[span.launch];
-            let from = wanted.max(span.from);
+            let from = wanted.max(span.from).max(view.floor());
             let next = view.steps.range(from..).next().map(|(_, step)| step.0);
             // Absent steps that lead up to the next launch's first may all be superseded.
             if let Some(absent) = view.absent_from(from) {
@@ -304,6 +333,14 @@ impl Place {
                 }
             }
             if let Some(stamp) = next.filter(|stamp| stamp.number < span.until && !stamp.hidden) {
+                let floor = spans.iter().map(|span| run.launches[span.launch].floor()).max();
+                if self.last.is_some() && floor > Some(wanted) && stamp.previous >= Some(wanted) {
+                    notice(format_args!(
+                        "the steps from {wanted} to before {} were deleted, as their writer set \
+                         `keep`, before this follower came to them",
+                        stamp.number
+                    ));
+                }
                 self.last = Some((view.launch.name.clone(), stamp.number));
                 return Ok(Next::Step { launch: span.launch, stamp });
             }

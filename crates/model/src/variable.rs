@@ -120,6 +120,10 @@ impl Value {
         Self { dtype: Dtype::INT64, shape: Vec::new(), data: number.to_le_bytes().to_vec().into() }
     }
 
+    pub fn float(number: f64) -> Self {
+        Self { shape: Vec::new(), ..Self::floats([number]) }
+    }
+
     pub fn integers(numbers: impl IntoIterator<Item = i64>) -> Self {
         Self::vector(Dtype::INT64, numbers.into_iter().flat_map(i64::to_le_bytes).collect())
     }
@@ -178,6 +182,13 @@ pub struct Variable {
     #[serde(rename = "static")]
     pub is_static: bool,
     pub attrs: Attrs,
+    /// The level at which segments compress it, or 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub deflate: u8,
+}
+
+fn is_zero(level: &u8) -> bool {
+    *level == 0
 }
 
 impl Variable {
@@ -190,12 +201,16 @@ impl Variable {
             coords: Vec::new(),
             is_static: false,
             attrs: Attrs::new(),
+            deflate: 0,
         }
     }
 
     pub fn validate(&self) -> Result<()> {
         validate_name(&self.name, "a variable")?;
         self.dtype.validate()?;
+        if self.deflate > 9 {
+            fail!(Invalid, "deflate is a level from 1 to 9");
+        }
         if self.dims.len().max(self.coords.len()) > MAX_DIMENSIONS {
             fail!(Invalid, "dims and coords are limited to {MAX_DIMENSIONS} names each");
         }
@@ -230,6 +245,14 @@ pub struct Field {
 impl Field {
     pub fn name(&self) -> &str {
         &self.variable.name
+    }
+
+    /// A name for each axis, made up where the writer gave none.
+    pub fn dims(&self) -> impl Iterator<Item = String> {
+        let unnamed = |axis| format!("{}_dim{axis}", self.name());
+        let name =
+            move |axis| self.variable.dims.get(axis).cloned().unwrap_or_else(|| unnamed(axis));
+        (0..self.shape.len()).map(name)
     }
 
     /// The size of one step of it. Shapes are validated where they enter.

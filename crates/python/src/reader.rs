@@ -6,6 +6,7 @@ use fluxline_flow::{Target, export::export, reader};
 use fluxline_model::{
     Attrs, error,
     selection::{Axis, Slice},
+    summary::{BlockSummary, BlocksRequest},
     timeline::{Located, Timeline},
 };
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
@@ -47,7 +48,7 @@ impl Field {
 
     #[getter]
     fn dims(&self) -> Vec<String> {
-        self.0.variable.dims.clone()
+        self.0.dims().collect()
     }
 
     #[getter]
@@ -89,7 +90,7 @@ impl Launch {
 
 fn launch(timeline: &Timeline, index: usize) -> Launch {
     let view = &timeline.launches[index];
-    let listed = || view.steps.values().filter(|step| !step.0.hidden).map(|step| step.0.number);
+    let listed = || view.listed(0..u64::MAX).map(|step| step.0.number);
     let facts = serde_json::json!({
         "started": view.launch.started,
         "ranks": view.launch.ranks,
@@ -112,6 +113,9 @@ fn placed(timeline: &Timeline, fields: impl IntoIterator<Item = Located>) -> Vec
         |at: Located| (Field(at.field), timeline.launches[at.launch].launch.name.clone(), at.step);
     fields.into_iter().map(place).collect()
 }
+
+/// Step, rank, start, count, least and greatest value, and NaNs.
+type Block = (u64, u32, Vec<u64>, Vec<u64>, f64, f64, u64);
 
 #[derive(FromPyObject)]
 enum Pick<'py> {
@@ -153,7 +157,7 @@ impl Source {
     fn read(
         &self,
         py: Python<'_>,
-        what: (String, Bound<'_, Field>),
+        what: (String, Bound<'_, Field>, Option<Vec<u8>>),
         steps: PyReadonlyArray1<'_, u64>,
         picks: Vec<Pick<'_>>,
         mut out: PyReadwriteArray1<'_, u8>,
@@ -170,9 +174,28 @@ impl Source {
             shape: field.shape.clone(),
             steps: steps.as_array().to_vec(),
             axes: picks.iter().map(axis).collect(),
+            fill: what.2.map(Into::into),
         };
         let out = out.as_slice_mut()?;
         released(py, || self.0.read(slice, out))
+    }
+
+    /// Every block of a variable at these steps.
+    fn blocks(
+        &self,
+        py: Python<'_>,
+        launch: String,
+        variable: String,
+        steps: Vec<u64>,
+    ) -> PyResult<Vec<Block>> {
+        let request = BlocksRequest { launch, variable, steps };
+        let found = released(py, || self.0.summaries(&request))?;
+        let of_step = |(&step, blocks): (&u64, Vec<BlockSummary>)| {
+            blocks.into_iter().map(move |BlockSummary { rank, start, count, extremes }| {
+                (step, rank, start, count, extremes.min, extremes.max, extremes.nans)
+            })
+        };
+        Ok(request.steps.iter().zip(found).flat_map(of_step).collect())
     }
 
     fn runs(&self, py: Python<'_>) -> PyResult<String> {

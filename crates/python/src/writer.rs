@@ -1,15 +1,20 @@
-//! Bindings of the writer.
+//! Bindings of the writer and the agent.
 
 use std::{path::PathBuf, sync::Arc};
 
 use fluxline_flow::{
-    Options, Target,
+    Options, Target, agent,
     backlog::Backlog,
     writer::{self, Array, Description, Identity},
 };
 use fluxline_link::sender::Outbox;
-use fluxline_model::{Outcome, Placement};
-use pyo3::prelude::*;
+use fluxline_model::{Class, Dtype, Outcome, Placement, Result, host::Process, strided::View};
+use numpy::PyUntypedArray;
+use parking_lot::Mutex;
+use pyo3::{
+    prelude::*,
+    types::{PyFloat, PyString},
+};
 
 use crate::{
     calls::{Turns, duration, invites, json, raise, released},
@@ -18,6 +23,7 @@ use crate::{
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Writer>()?;
+    module.add_class::<Agent>()?;
     module.add_function(wrap_pyfunction!(new_launch_name, module)?)
 }
 
@@ -26,6 +32,7 @@ fn new_launch_name() -> String {
     writer::new_launch_name()
 }
 
+type Within = (Vec<u64>, Vec<u64>);
 type GivenAttrs<'py> = Vec<(String, Storable<'py>)>;
 /// Dims, units, coords, static and attrs.
 type Described<'py> = (
@@ -36,91 +43,200 @@ type Described<'py> = (
     Option<GivenAttrs<'py>>,
 );
 
+/// The writer is dropped first, which waits until it has no more use for the arrays.
+struct Lending {
+    writer: writer::Writer,
+    lent: Vec<Py<PyUntypedArray>>,
+}
+
 #[pyclass(frozen, module = "fluxline._core")]
 struct Writer {
-    writer: Turns<writer::Writer>,
+    state: Turns<Lending>,
     backlog: Arc<Backlog>,
+    process: Process,
     #[pyo3(get)]
     launch: String,
 }
 
+fn outcome(name: &str) -> Outcome {
+    match name {
+        "finished" => Outcome::Finished,
+        "paused" => Outcome::Paused,
+        _ => Outcome::Failed,
+    }
+}
+
+impl Writer {
+    /// Whether a call that copies so many bytes will return too soon to give up the GIL for.
+    fn is_brief(&self, bytes: usize) -> bool {
+        bytes < 1 << 18 && (!self.process.is_current() || !self.backlog.is_full())
+    }
+
+    /// For calls that may return lent arrays.
+    fn settling<T: Send>(
+        &self,
+        py: Python<'_>,
+        brief: bool,
+        work: impl FnOnce(&mut writer::Writer) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let (done, _free) = self.state.with(py, brief, |Lending { writer, lent }| {
+            let done = work(writer)?;
+            Ok((done, (!writer.has_loans()).then(|| std::mem::take(lent))))
+        })?;
+        Ok(done)
+    }
+}
+
 #[pymethods]
 impl Writer {
+    /// `identity` is rank, ranks, launch, resume and shared.
     #[new]
     fn new(
         py: Python<'_>,
         target: &str,
-        identity: (u32, u32, Option<String>, Option<String>),
+        identity: (u32, u32, Option<String>, Option<String>, bool),
         attrs: GivenAttrs<'_>,
         options: Vec<(String, String)>,
         invite: Option<PathBuf>,
     ) -> PyResult<Self> {
-        let (rank, ranks, launch, resume) = identity;
+        let (rank, ranks, launch, resume, shared) = identity;
         let identity =
             Identity { rank, ranks, launch, resume, attrs: values::attrs(&attrs).map_err(raise)? };
         let writer = released(py, || {
-            let options = Options { invites: invites(invite)?, ..Options::resolve(&options)? };
-            writer::Writer::open(Target::parse(target)?, identity, &options)
+            let target = Target::parse(target)?;
+            let options = Options::resolve_for(Some(&target), &options)?;
+            let open = if shared { writer::Writer::open_shared } else { writer::Writer::open };
+            open(target, identity, &Options { invites: invites(invite)?, ..options })
         })?;
         Ok(Self {
             launch: writer.launch().to_owned(),
             backlog: writer.backlog.clone(),
-            writer: Turns::new(writer),
+            process: Process::current(),
+            state: Turns::new(Lending { writer, lent: Vec::new() }),
         })
     }
 
-    /// `within` is the global shape and the block's start.
+    /// The quickest way for a whole array of numbers, or a float. False for anything else.
+    fn put_plain(
+        &self,
+        py: Python<'_>,
+        name: &Bound<'_, PyAny>,
+        value: &Bound<'_, PyAny>,
+    ) -> PyResult<bool> {
+        let Some(name) = name.cast_exact::<PyString>().ok().and_then(|name| name.to_str().ok())
+        else {
+            return Ok(false);
+        };
+        let (storable, number);
+        let (view, dtype, count) = if let Ok(array) = value.cast_exact::<PyUntypedArray>() {
+            storable = (array.clone(), false);
+            match values::view(&storable) {
+                Ok(found) if found.1.class != Class::Bytes => found,
+                _ => return Ok(false),
+            }
+        } else if let Ok(float) = value.cast::<PyFloat>() {
+            number = float.value().to_le_bytes();
+            (View::of_bytes(&number), Dtype::FLOAT64, Vec::new())
+        } else {
+            return Ok(false);
+        };
+        let array = Array { view, dtype, count, placement: Placement::Whole };
+        self.state.with(py, self.is_brief(array.view.bytes()), |state| {
+            state.writer.put(name, array, Description::default()).map(|()| true)
+        })
+    }
+
+    /// `how` is the global shape with the block's start; whether to append; and whether to borrow.
     fn put(
         &self,
         py: Python<'_>,
         name: &str,
         value: Storable<'_>,
         described: Option<Described<'_>>,
-        within: Option<(Vec<u64>, Vec<u64>)>,
+        how: (Option<Within>, bool, bool),
     ) -> PyResult<()> {
         let about =
             |cause: fluxline_model::Error| raise(cause.about(format_args!("cannot put {name:?}")));
         let (view, dtype, count) = values::view(&value).map_err(about)?;
         let (dims, units, coords, is_static, attrs) = described.unwrap_or_default();
         let attrs = attrs.as_deref().map(values::attrs).transpose().map_err(about)?;
-        let placement =
-            within.map_or(Placement::Whole, |(shape, start)| Placement::Within { shape, start });
-        let brief = view.bytes() < 1 << 18 && !self.backlog.is_full();
-        let array = Array { view, dtype, count, placement };
-        self.writer.with(py, brief, |writer| {
-            writer.put(name, array, Description { dims, units, coords, is_static, attrs })
+        let placement = match how.0 {
+            Some((shape, start)) => Placement::Within { shape, start },
+            None if how.1 => Placement::Append,
+            None => Placement::Whole,
+        };
+        let (array, lent) =
+            (Array { view, dtype, count, placement }, how.2.then(|| value.0.clone().unbind()));
+        self.state.with(py, self.is_brief(array.view.bytes()), |state| {
+            let description = Description { dims, units, coords, is_static, attrs };
+            let Some(lent) = lent else { return state.writer.put(name, array, description) };
+            state.lent.push(lent);
+            // SAFETY: the array is kept alive until the writer has no loans.
+            unsafe { state.writer.lend(name, array, description) }
         })
     }
 
     fn end_step(&self, py: Python<'_>, time: Option<f64>, step: Option<u64>) -> PyResult<u64> {
-        self.writer.with(py, !self.backlog.is_full(), |writer| writer.end_step(time, step))
+        self.settling(py, self.is_brief(0), |writer| writer.end_step(time, step))
+    }
+
+    fn end_step_after(
+        &self,
+        py: Python<'_>,
+        previous: Option<u64>,
+        time: Option<f64>,
+        step: Option<u64>,
+    ) -> PyResult<u64> {
+        self.settling(py, self.is_brief(0), |writer| writer.end_step_after(previous, time, step))
     }
 
     fn flush(&self, py: Python<'_>) -> PyResult<()> {
-        self.writer.with(py, false, |writer| writer.flush())
+        self.settling(py, false, |writer| writer.flush())
     }
 
     fn close(
         &self,
         py: Python<'_>,
-        outcome: &str,
+        how: &str,
         abandon: bool,
         timeout: Option<f64>,
     ) -> PyResult<()> {
-        let outcome = match outcome {
-            "finished" => Outcome::Finished,
-            "paused" => Outcome::Paused,
-            _ => Outcome::Failed,
-        };
-        self.writer.with(py, false, |writer| writer.close(outcome, abandon, duration(timeout)?))
+        self.settling(py, false, |writer| writer.close(outcome(how), abandon, duration(timeout)?))
+    }
+
+    fn finish(
+        &self,
+        py: Python<'_>,
+        how: &str,
+        last_step: Option<u64>,
+        timeout: Option<f64>,
+    ) -> PyResult<()> {
+        self.settling(py, false, |writer| {
+            writer.finish(outcome(how), last_step, duration(timeout)?)
+        })
     }
 
     #[getter]
     fn last_step(&self, py: Python<'_>) -> PyResult<Option<u64>> {
-        self.writer.with(py, true, |writer| Ok(writer.last_step))
+        self.state.with(py, true, |state| Ok(state.writer.last_step))
     }
 
     fn stats(&self) -> String {
         json(&self.backlog.stats())
+    }
+}
+
+#[pyclass(frozen, module = "fluxline._core")]
+struct Agent(Mutex<Option<agent::Agent>>);
+
+#[pymethods]
+impl Agent {
+    #[new]
+    fn new(py: Python<'_>, socket: PathBuf) -> PyResult<Self> {
+        released(py, || agent::Agent::start(&socket)).map(|agent| Self(Mutex::new(Some(agent))))
+    }
+
+    fn stop(&self, py: Python<'_>) {
+        py.detach(|| drop(self.0.lock().take()));
     }
 }

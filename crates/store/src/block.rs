@@ -3,8 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
-use fluxline_model::{Field, Result, fail};
+use fluxline_model::{
+    Field, Result, fail,
+    selection::Axis,
+    summary::{BlockSummary, Extremes},
+};
 use serde::{Deserialize, Serialize};
+
+use crate::naming::Part;
 
 /// Bytes in memory, a spool or a segment. What comes from a disk has passed its checksum.
 pub trait Payload: Send + Sync {
@@ -15,6 +21,12 @@ pub trait Payload: Send + Sync {
     fn read_direct(&self, _offset: u64, _out: &mut [u8]) -> Result<usize> {
         Ok(0)
     }
+
+    /// The blocks that were joined into these bytes, with starts that count from the first byte,
+    /// if they were recorded.
+    fn summaries(&self) -> Result<Option<Vec<BlockSummary>>> {
+        Ok(None)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,15 +34,24 @@ pub struct Region {
     pub rank: u32,
     pub start: Vec<u64>,
     pub count: Vec<u64>,
+    /// Whether its place on the first axis, and that axis's length, still await the other ranks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub appended: bool,
 }
 
 impl Region {
     pub fn whole(shape: &[u64]) -> Self {
-        Self { rank: 0, start: vec![0; shape.len()], count: shape.to_vec() }
+        Self { rank: 0, start: vec![0; shape.len()], count: shape.to_vec(), appended: false }
     }
 
     pub fn elements(&self) -> u64 {
         self.count.iter().product()
+    }
+
+    /// Selects it from its global array.
+    pub fn axes(&self) -> Vec<Axis> {
+        let axis = |(&start, &count)| Axis::Range { start, count, step: 1 };
+        self.start.iter().zip(&self.count).map(axis).collect()
     }
 
     fn overlaps(&self, other: &Self) -> bool {
@@ -55,6 +76,11 @@ impl Block {
         self.region.elements() * u64::from(self.field.variable.dtype.size)
     }
 
+    /// A part's name says whose a block is that makes up its whole variable.
+    pub fn ascribe(&mut self, part: Part) {
+        self.region.rank = self.region.rank.max(part.rank().unwrap_or(0));
+    }
+
     /// Passes on all its bytes in order, without copying them.
     pub fn pour(&self, mut sink: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
         let (mut offset, end) = (self.offset, self.offset + self.bytes());
@@ -66,43 +92,100 @@ impl Block {
         }
         Ok(())
     }
+
+    /// As [`Self::pour`], and summarises the bytes while they are in the cache.
+    pub fn summarise(&self, mut sink: impl FnMut(Bytes) -> Result<()>) -> Result<BlockSummary> {
+        let mut extremes = Extremes::NONE;
+        self.pour(|bytes| {
+            extremes.add(self.field.variable.dtype, &bytes);
+            sink(bytes)
+        })?;
+        let Region { rank, start, count, .. } = self.region.clone();
+        Ok(BlockSummary { rank, start, count, extremes })
+    }
+
+    /// The blocks that ranks put to make this one. Values are read only if no record was kept.
+    pub fn summaries(&self) -> Result<Vec<BlockSummary>> {
+        let Some(mut recorded) = self.payload.summaries()? else {
+            let own = (self.region.elements() > 0).then(|| self.summarise(|_| Ok(())));
+            return own.into_iter().collect();
+        };
+        for summary in &mut recorded {
+            summary.start.iter_mut().zip(&self.region.start).for_each(|(own, base)| *own += base);
+        }
+        Ok(recorded)
+    }
 }
 
-/// Checks that the blocks of one variable at one step describe one array.
-pub fn check_agreement(blocks: &[Block]) -> Result<()> {
-    let [first, others @ ..] = blocks else { return Ok(()) };
-    if others.is_empty() {
-        return Ok(());
+/// Puts appended blocks one after another, by rank, and checks that the blocks of one variable at
+/// one step describe one array. After an error they are as they were.
+pub fn arrange(blocks: &mut [Block]) -> Result<()> {
+    let appended = blocks.first().is_some_and(|block| block.region.appended);
+    check_kinds(blocks)?;
+    if !appended {
+        return check_overlap(blocks);
     }
-    let kind = |block: &Block| (block.field.variable.dtype, block.field.shape.clone());
-    if let Some(other) = others.iter().find(|other| kind(other) != kind(first)) {
-        let [(a, a_shape), (b, b_shape)] = [kind(first), kind(other)];
-        fail!(
-            Conflict,
-            "rank {} put it as {a} {a_shape:?} but rank {} as {b} {b_shape:?}; ranks must agree",
-            first.region.rank,
-            other.region.rank
-        );
-    }
-    let mut regions: Vec<_> = blocks.iter().map(|block| &block.region).collect();
-    regions.retain(|region| region.elements() > 0);
-    // Sweeping along the most finely cut axis leaves the fewest pairs to compare.
-    let cuts = |&axis: &usize| regions.iter().map(|r| r.start[axis]).collect::<BTreeSet<_>>().len();
-    let axis = (0..first.field.shape.len()).max_by_key(cuts);
-    let along = |region: &Region| axis.map_or((0, 1), |at| (region.start[at], region.count[at]));
-    regions.sort_by_key(|region| along(region).0);
-    for (position, region) in regions.iter().enumerate() {
-        let (start, count) = along(region);
-        let mut near = regions[position + 1..].iter().take_while(|r| along(r).0 < start + count);
-        if let Some(other) = near.find(|other| region.overlaps(other)) {
-            fail!(
-                Conflict,
-                "the blocks of ranks {} and {} overlap; give each its own start=, or put the \
-                 variable from one rank",
-                region.rank,
-                other.rank
-            );
-        }
+    let mut shape = blocks[0].field.shape.clone();
+    shape[0] = blocks.iter().fold(0_u64, |sum, block| sum.saturating_add(block.region.count[0]));
+    blocks[0].field.variable.dtype.bytes(&shape)?;
+    blocks.sort_by_key(|block| block.region.rank);
+    let mut start = 0;
+    for Block { field, region, .. } in blocks {
+        (field.shape[0], region.start[0], region.appended) = (shape[0], start, false);
+        start += region.count[0];
     }
     Ok(())
+}
+
+fn check_kinds(blocks: &[Block]) -> Result<()> {
+    fn kind(block: &Block) -> impl PartialEq {
+        let (Field { variable, shape }, appended) = (&block.field, block.region.appended);
+        (variable.dtype, variable.is_static, appended, &shape[usize::from(appended)..])
+    }
+    let describe = |Block { field, region, .. }: &Block| {
+        let verb = if region.appended { "appended to" } else { "put" };
+        let timeless = if field.variable.is_static { "static " } else { "" };
+        let (dtype, shape) = (field.variable.dtype, &field.shape);
+        format!("rank {} {verb} it as {timeless}{dtype} {shape:?}", region.rank)
+    };
+    match blocks.iter().skip(1).find(|other| kind(other) != kind(&blocks[0])) {
+        None => Ok(()),
+        Some(other) => {
+            fail!(Conflict, "{} but {}; ranks must agree", describe(&blocks[0]), describe(other))
+        }
+    }
+}
+
+fn check_overlap(blocks: &[Block]) -> Result<()> {
+    let regions = blocks.iter().map(|block| &block.region);
+    let Some(joined) = (blocks.len() > 1).then(|| overlapping_ranks(regions)).flatten() else {
+        return Ok(());
+    };
+    // A joined block goes by its lowest rank, which need not be the one at fault.
+    let mut originals = Vec::new();
+    for block in blocks {
+        for BlockSummary { rank, start, count, .. } in block.summaries()? {
+            originals.push(Region { rank, start, count, appended: false });
+        }
+    }
+    let [a, b] = overlapping_ranks(originals.iter()).unwrap_or(joined);
+    fail!(
+        Conflict,
+        "the blocks of ranks {a} and {b} overlap; give each its own start=, or put the variable \
+         from one rank"
+    );
+}
+
+fn overlapping_ranks<'a>(regions: impl Iterator<Item = &'a Region>) -> Option<[u32; 2]> {
+    let mut regions: Vec<_> = regions.filter(|region| region.elements() > 0).collect();
+    // Sweeping along the most finely cut axis leaves the fewest pairs to compare.
+    let cuts = |&axis: &usize| regions.iter().map(|r| r.start[axis]).collect::<BTreeSet<_>>().len();
+    let axis = (0..regions.first()?.start.len()).max_by_key(cuts);
+    let along = |region: &Region| axis.map_or((0, 1), |at| (region.start[at], region.count[at]));
+    regions.sort_by_key(|region| along(region).0);
+    regions.iter().enumerate().find_map(|(position, region)| {
+        let (start, count) = along(region);
+        let mut near = regions[position + 1..].iter().take_while(|r| along(r).0 < start + count);
+        near.find(|other| region.overlaps(other)).map(|other| [region.rank, other.rank])
+    })
 }

@@ -3,13 +3,13 @@
 use std::{
     fs::{self, File},
     io::{self, IoSlice},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{Arc, Weak},
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use fluxline_model::{OnPath, Result, buffer::ALIGNMENT};
+use fluxline_model::{OnPath, Result};
 use parking_lot::Mutex;
 
 /// A file that is open only while it is in use: a run can have more than a process may open.
@@ -58,6 +58,27 @@ pub fn disk_space(folder: &Path) -> Result<(u64, u64)> {
     Ok((disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize))
 }
 
+/// Holds a writer to a rate.
+pub struct Throttle {
+    /// Bytes a second.
+    rate: Option<u64>,
+    next_turn: Instant,
+}
+
+impl Throttle {
+    pub fn new(rate: Option<u64>) -> Self {
+        Self { rate, next_turn: Instant::now() }
+    }
+
+    /// Waits until so many more bytes are due.
+    pub fn spend(&mut self, bytes: u64) {
+        if let Some(rate) = self.rate {
+            self.next_turn += Duration::from_secs_f64(bytes as f64 / rate as f64);
+            std::thread::sleep(self.next_turn.saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
 /// Writes all of `pieces`, one after another, from `offset` on.
 pub fn write_pieces(file: &File, pieces: &[Bytes], mut offset: u64) -> io::Result<()> {
     // The smallest limit on one call among the systems that Fluxline runs on.
@@ -75,88 +96,4 @@ pub fn write_pieces(file: &File, pieces: &[Bytes], mut offset: u64) -> io::Resul
         IoSlice::advance_slices(&mut left, written);
     }
     Ok(())
-}
-
-/// Writes at any offsets of a file. Aligned runs bypass the page cache, which saves a copy, and
-/// small neighbours are joined.
-pub struct BulkFile {
-    path: PathBuf,
-    pub file: File,
-    /// `None` where the file system has no direct writes.
-    direct: Option<File>,
-    aligned: Vec<Bytes>,
-    aligned_range: std::ops::Range<u64>,
-    joined: Vec<u8>,
-    joined_start: u64,
-}
-
-impl BulkFile {
-    const SMALL: usize = 64 << 10;
-    const BATCH: usize = 16 << 20;
-
-    pub fn open(path: &Path) -> Result<Self> {
-        let mut options = File::options();
-        let file = options.read(true).write(true).open(path).on("open", path)?;
-        #[cfg(target_os = "linux")]
-        let direct = {
-            use std::os::unix::fs::OpenOptionsExt;
-            options.custom_flags(rustix::fs::OFlags::DIRECT.bits() as i32).open(path).ok()
-        };
-        #[cfg(not(target_os = "linux"))]
-        let direct = None;
-        let (aligned, joined) = (Vec::new(), Vec::new());
-        let path = path.to_owned();
-        Ok(Self { path, file, direct, aligned, aligned_range: 0..0, joined, joined_start: 0 })
-    }
-
-    pub fn write(&mut self, mut offset: u64, mut bytes: Bytes) -> Result<()> {
-        let aligned = (offset as usize | bytes.as_ptr() as usize).is_multiple_of(ALIGNMENT);
-        if aligned && bytes.len() >= Self::SMALL {
-            let pending = &self.aligned_range;
-            if offset != pending.end || pending.end - pending.start >= Self::BATCH as u64 {
-                self.flush_aligned()?;
-                self.aligned_range = offset..offset;
-            }
-            let pages = bytes.split_to(bytes.len() / ALIGNMENT * ALIGNMENT);
-            offset += pages.len() as u64;
-            self.aligned_range.end = offset;
-            self.aligned.push(pages);
-        }
-        if bytes.len() >= Self::SMALL {
-            return self.file.write_all_at(&bytes, offset).on("write", &self.path);
-        }
-        if !bytes.is_empty() {
-            if offset != self.joined_start + self.joined.len() as u64 || self.joined.len() > 1 << 18
-            {
-                self.flush_joined()?;
-                self.joined_start = offset;
-            }
-            self.joined.extend_from_slice(&bytes);
-        }
-        Ok(())
-    }
-
-    fn flush_aligned(&mut self) -> Result<()> {
-        let (pieces, offset) = (std::mem::take(&mut self.aligned), self.aligned_range.start);
-        match write_pieces(self.direct.as_ref().unwrap_or(&self.file), &pieces, offset) {
-            // The disk wants a coarser alignment.
-            Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => {
-                self.direct = None;
-                write_pieces(&self.file, &pieces, offset)
-            }
-            result => result,
-        }
-        .on("write", &self.path)
-    }
-
-    fn flush_joined(&mut self) -> Result<()> {
-        self.file.write_all_at(&self.joined, self.joined_start).on("write", &self.path)?;
-        self.joined.clear();
-        Ok(())
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        self.flush_aligned()?;
-        self.flush_joined()
-    }
 }

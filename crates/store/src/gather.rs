@@ -3,15 +3,16 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use fluxline_model::{Result, fail, selection::Axis};
+use fluxline_model::{Result, selection::Axis};
 
 use crate::block::{Block, Payload};
 
-/// Fills `out` in C order. The blocks must agree with one another, and `axes` with their shape.
-pub fn gather(blocks: &[Block], axes: &[Axis], out: &mut [u8]) -> Result<()> {
+/// Fills `out` in C order, and returns whether the blocks cover all of it. They must agree with
+/// one another, and `axes` with their shape.
+pub fn gather(blocks: &[Block], axes: &[Axis], out: &mut [u8]) -> Result<bool> {
     let mut filled = 0;
     for block in blocks {
-        let mut walk = Vec::with_capacity(axes.len());
+        let mut walk = Vec::new();
         let size = u64::from(block.field.variable.dtype.size);
         let (mut source_stride, mut out_stride, mut bytes) = (size, size, size);
         // Trailing axes that are adjacent in both block and output are copied as one run.
@@ -42,10 +43,7 @@ pub fn gather(blocks: &[Block], axes: &[Axis], out: &mut [u8]) -> Result<()> {
             filled += bytes;
         }
     }
-    if filled != out.len() as u64 {
-        fail!(NotFound, "no rank put part of this slice; select only what was put");
-    }
-    Ok(())
+    Ok(filled == out.len() as u64)
 }
 
 /// One axis of the selection, as it falls within a block.

@@ -1,25 +1,46 @@
 //! The few HDF5 calls that segments need, behind a safe interface.
 
 use std::{
+    cell::Cell,
     ffi::{CStr, CString, c_int, c_void},
     marker::PhantomData,
     os::unix::ffi::OsStrExt,
     path::Path,
     ptr,
+    sync::{Mutex, MutexGuard, Once, PoisonError},
 };
 
-use fluxline_model::{Class, Dtype, Error, Result, Value, error};
+use fluxline_model::{
+    Class, Dtype, Error, Result, Value,
+    buffer::{ALIGNMENT, LARGE},
+    error,
+};
 use hdf5_metno_sys::{
-    LOCK, h5::*, h5a::*, h5d::*, h5e::*, h5f::*, h5g::*, h5i::*, h5p::*, h5r::*, h5s::*, h5t::*,
+    h5::*, h5a::*, h5d::*, h5e::*, h5f::*, h5g::*, h5i::*, h5p::*, h5r::*, h5s::*, h5t::*,
 };
 
 /// Proof that this thread holds HDF5's one lock. Every handle borrows it.
 pub struct Library {
-    _lock: Box<dyn Guard>,
+    _lock: MutexGuard<'static, ()>,
 }
 
-trait Guard {}
-impl<T> Guard for T {}
+static LOCK: Mutex<()> = Mutex::new(());
+
+thread_local!(static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) });
+
+/// A fork waits until HDF5 is idle. Else the child would find it locked, and halfway through a call.
+fn guard_against_forks() {
+    unsafe extern "C" fn before() {
+        FORKING.set(Some(LOCK.lock().unwrap_or_else(PoisonError::into_inner)));
+    }
+    unsafe extern "C" fn after() {
+        FORKING.take();
+    }
+    static GUARDED: Once = Once::new();
+    // SAFETY: the handlers only take and release a lock whose holders never fork.
+    GUARDED
+        .call_once(|| unsafe { _ = libc::pthread_atfork(Some(before), Some(after), Some(after)) });
+}
 
 /// Calls HDF5, and turns its negative results into errors.
 macro_rules! call {
@@ -61,6 +82,12 @@ pub enum Storage {
     Contiguous,
     /// One chunk for each index of the first axis, so that each can be aligned.
     ByFirstAxis,
+    /// Compressed chunks of this shape, which [`Handle::store_chunk`] adds.
+    Deflated {
+        chunk: Vec<u64>,
+        shuffle: bool,
+        level: u8,
+    },
 }
 
 pub struct Handle<'a> {
@@ -157,7 +184,8 @@ fn datatype<'a>(dtype: Dtype) -> Result<Handle<'a>> {
 
 impl Library {
     pub fn lock() -> Result<Self> {
-        let library = Self { _lock: Box::new(LOCK.lock()) };
+        guard_against_forks();
+        let library = Self { _lock: LOCK.lock().unwrap_or_else(PoisonError::into_inner) };
         // Background threads may still be at work while the process exits.
         let _ = call!(H5dont_atexit());
         call!(H5open())?;
@@ -169,23 +197,31 @@ impl Library {
         let access = handle(call!(H5Pcreate(*H5P_CLS_FILE_ACCESS)))?;
         // Immutable files need no locks, and some cluster file systems have none.
         call!(H5Pset_file_locking(access.id, 0, 1))?;
+        // The 1.8 format checksums its metadata, takes large attributes and opens everywhere.
+        call!(H5Pset_libver_bounds(access.id, H5F_LIBVER_V18, H5F_LIBVER_V18))?;
         Ok(access)
     }
 
-    /// Datasets and chunks of `large` bytes or more begin at multiples of `alignment`.
-    pub fn create(&self, path: &Path, large: usize, alignment: usize) -> Result<Handle<'_>> {
+    /// Large datasets and chunks begin at multiples of [`ALIGNMENT`]. Room is set aside for about
+    /// so many bytes of `metadata` and of `small` datasets, so that each kind lies together.
+    pub fn create(&self, path: &Path, metadata: u64, small: u64) -> Result<Handle<'_>> {
         let access = self.access()?;
-        // The 1.8 format checksums its metadata, takes large attributes and opens everywhere.
-        call!(H5Pset_libver_bounds(access.id, H5F_LIBVER_V18, H5F_LIBVER_V18))?;
-        call!(H5Pset_alignment(access.id, large as u64, alignment as u64))?;
+        call!(H5Pset_alignment(access.id, LARGE as u64, ALIGNMENT as u64))?;
+        call!(H5Pset_meta_block_size(access.id, metadata))?;
+        call!(H5Pset_small_data_block_size(access.id, small))?;
         let path = c_text(path.as_os_str().as_bytes());
         handle(call!(H5Fcreate(path.as_ptr(), H5F_ACC_EXCL, H5P_DEFAULT, access.id)))
     }
 
-    pub fn open(&self, path: &Path) -> Result<Handle<'_>> {
+    pub fn open(&self, path: &Path, writable: bool) -> Result<Handle<'_>> {
         let (path, access) = (c_text(path.as_os_str().as_bytes()), self.access()?);
-        handle(call!(H5Fopen(path.as_ptr(), H5F_ACC_RDONLY, access.id)))
+        let mode = if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY };
+        handle(call!(H5Fopen(path.as_ptr(), mode, access.id)))
     }
+}
+
+fn full_corner(corner: &[u64]) -> [u64; H5S_MAX_RANK as usize] {
+    std::array::from_fn(|axis| corner.get(axis).copied().unwrap_or(0))
 }
 
 /// An object's address, as the attributes of dimension scales hold it.
@@ -211,7 +247,14 @@ impl<'a> Handle<'a> {
         storage: &Storage,
     ) -> Result<Handle<'a>> {
         let create = handle(call!(H5Pcreate(*H5P_CLS_DATASET_CREATE)))?;
-        if !matches!(storage, Storage::Never) {
+        if let Storage::Deflated { chunk, shuffle, level } = storage {
+            call!(H5Pset_chunk(create.id, chunk.len() as c_int, chunk.as_ptr()))?;
+            if *shuffle {
+                call!(H5Pset_shuffle(create.id))?;
+            }
+            // This only names the filter, as an optional one, so HDF5 itself needs no zlib.
+            call!(H5Pset_deflate(create.id, u32::from(*level)))?;
+        } else if !matches!(storage, Storage::Never) {
             call!(H5Pset_alloc_time(create.id, H5D_alloc_time_t::H5D_ALLOC_TIME_EARLY))?;
             call!(H5Pset_fill_time(create.id, H5D_fill_time_t::H5D_FILL_TIME_NEVER))?;
         }
@@ -248,14 +291,20 @@ impl<'a> Handle<'a> {
         if offset == HADDR_UNDEF { (0, 0) } else { (offset, length) }
     }
 
-    pub fn extent_of(&self, dataset: &str) -> Result<(u64, u64)> {
-        Ok(handle(call!(H5Dopen2(self.id, c_text(dataset).as_ptr(), H5P_DEFAULT)))?.extent())
+    pub fn open_dataset(&self, path: &str) -> Result<Handle<'a>> {
+        handle(call!(H5Dopen2(self.id, c_text(path).as_ptr(), H5P_DEFAULT)))
     }
 
-    /// Where one chunk of a [`Storage::ByFirstAxis`] dataset begins in the file.
-    pub fn chunk_offset(&self, index: u64) -> Result<u64> {
-        let mut corner = [0; H5S_MAX_RANK as usize];
-        corner[0] = index;
+    /// Adds a chunk that is compressed already, and returns where it lies in the file.
+    pub fn store_chunk(&self, corner: &[u64], bytes: &[u8]) -> Result<u64> {
+        let (full, data) = (full_corner(corner), bytes.as_ptr().cast());
+        call!(H5Dwrite_chunk(self.id, H5P_DEFAULT, 0, full.as_ptr(), bytes.len(), data))?;
+        self.chunk_offset(corner)
+    }
+
+    /// Where the chunk with this first element begins in the file. Indices left out are 0.
+    pub fn chunk_offset(&self, corner: &[u64]) -> Result<u64> {
+        let corner = full_corner(corner);
         let (mut mask, mut offset, mut size) = (0, 0, 0);
         call!(H5Dget_chunk_info_by_coord(
             self.id,

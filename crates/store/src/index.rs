@@ -4,9 +4,11 @@ use bytes::Bytes;
 use fluxline_model::{Launch, Result, Stamp, fail, record};
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Entry;
+use crate::{deflate::Chunks, plan::Entry, summaries::Rows};
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+/// Ends a segment, after its index's offset and length, so that readers find that without HDF5.
+pub const TRAILER: [u8; 8] = *b"FLXINDEX";
 /// Each step of each array is checksummed in pages of this size, so that a slice reads little more
 /// than itself.
 pub const PAGE: u64 = 32 << 10;
@@ -29,11 +31,17 @@ pub struct StoredArray {
     pub offsets: Vec<u64>,
     /// The position of its first page in the table of checksums.
     pub first_page: u64,
+    /// Set in place of `offsets` and pages if it is compressed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) chunks: Option<Chunks>,
+    /// Its blocks in the table of summaries.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rows: Option<Rows>,
 }
 
 impl StoredArray {
     pub fn pages_per_step(&self) -> u64 {
-        self.entry.bytes().div_ceil(PAGE)
+        if self.chunks.is_some() { 0 } else { self.entry.bytes().div_ceil(PAGE) }
     }
 
     /// Where its `slot`th step begins in the file.
@@ -60,6 +68,12 @@ pub struct Index {
     pub pages: u64,
     /// The encoded plan, for the launch's next segment.
     pub plan: Bytes,
+    /// In a node's part, the ranks that it holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<u32>,
+    /// The file offset of the table of summaries, and its length in bytes.
+    #[serde(default)]
+    pub summaries: (u64, u64),
 }
 
 impl Index {
@@ -73,7 +87,7 @@ impl Index {
         if head[4..] != record::checksum(body).to_le_bytes() {
             fail!(Damaged, "its index fails its checksum");
         }
-        if head[..4] != FORMAT.to_le_bytes() {
+        if !(1..=FORMAT).any(|format| head[..4] == format.to_le_bytes()) {
             fail!(Invalid, "it is from a newer Fluxline; upgrade this one");
         }
         let index: Self = record::decode(body, "index")?;
@@ -82,7 +96,8 @@ impl Index {
             variable.dtype.validate()?;
             variable.validate_shape(&array.entry.field.shape)?;
             let within = |&position: &u32| (position as usize) < index.steps.len();
-            if array.offsets.is_empty() || !array.positions.iter().flatten().all(within) {
+            let placed = array.chunks.as_ref().map_or(!array.offsets.is_empty(), Chunks::is_sound);
+            if !placed || !array.positions.iter().flatten().all(within) {
                 fail!(Damaged, "its index contradicts itself");
             }
         }
@@ -91,8 +106,12 @@ impl Index {
 
     /// The ranges of a file of `length` bytes that the last checksum covers.
     pub fn remainder(&self, length: u64) -> Vec<std::ops::Range<u64>> {
-        let mut covered = vec![(self.checksums, (self.pages + 1) * 8), (length, 0)];
+        let mut covered = vec![(self.checksums, (self.pages + 1) * 8), self.summaries, (length, 0)];
         for array in &self.arrays {
+            if let Some(chunks) = &array.chunks {
+                covered.extend(chunks.stored.iter().map(|&(offset, bytes, _)| (offset, bytes)));
+                continue;
+            }
             let steps_each = (array.slots(self.steps.len()) / array.offsets.len()) as u64;
             covered.extend(array.offsets.iter().map(|&at| (at, steps_each * array.entry.bytes())));
         }

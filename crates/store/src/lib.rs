@@ -1,13 +1,17 @@
 //! Segments: immutable HDF5 files of one or more steps. The only Rust that sees HDF5.
 
 pub mod block;
+mod bulk_file;
+mod deflate;
 pub mod disk;
 pub mod gather;
 mod h5;
 pub mod index;
+pub mod join;
 pub mod naming;
 pub mod plan;
 pub mod seal;
 pub mod segment;
 mod skeleton;
+mod summaries;
 pub mod write;

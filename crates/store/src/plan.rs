@@ -16,7 +16,7 @@ use crate::{
 /// Every segment repeats the root's coordinates, so larger ones stay ordinary variables.
 const MAX_COORDINATE_BYTES: u64 = 256 << 10;
 
-/// One array at one step: a whole variable, or one block of it that cannot be joined with others.
+/// One array at one step: a whole variable, or a box of it that cannot be joined with others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     pub field: Field,
@@ -30,6 +30,11 @@ impl Entry {
 
     pub fn bytes(&self) -> u64 {
         self.shape().iter().product::<u64>() * u64::from(self.field.variable.dtype.size)
+    }
+
+    /// Its field, and whether it is appended to other ranks' blocks.
+    pub fn as_block(&self) -> (&Field, bool) {
+        (&self.field, self.part.as_ref().is_some_and(|part| part.appended))
     }
 
     pub fn is_static(&self) -> bool {
@@ -53,6 +58,12 @@ pub struct Array {
 }
 
 impl Array {
+    /// The dataset's, which begins with the steps unless it is static.
+    pub fn shape(&self) -> Vec<u64> {
+        let steps = (!self.entry.is_static()).then_some(self.sources.len() as u64);
+        steps.into_iter().chain(self.entry.shape().iter().copied()).collect()
+    }
+
     /// Whether it is the coordinate of its own dimension.
     pub fn is_scale(&self) -> bool {
         self.dims.first() == Some(&self.name)
@@ -79,12 +90,7 @@ impl Scope {
     /// `variables` are the dataset names that a dimension must leave free.
     fn admit(&mut self, entry: &Entry, variables: &BTreeSet<String>) -> Option<Vec<String>> {
         let variable = &entry.field.variable;
-        let dims: Vec<_> = (entry.shape().iter().enumerate())
-            .map(|(axis, &length)| {
-                let unnamed = || format!("{}_dim{axis}", variable.name);
-                (variable.dims.get(axis).cloned().unwrap_or_else(unnamed), length)
-            })
-            .collect();
+        let dims: Vec<_> = entry.field.dims().zip(entry.shape().iter().copied()).collect();
         let clashes =
             |(dim, length): &(String, u64)| self.dims.get(dim).is_some_and(|d| d.1 != *length);
         if dims.iter().any(clashes) || !self.taken.insert(dataset_name(&variable.name)) {
@@ -128,6 +134,9 @@ pub struct Plan {
     scope: Scope,
     /// The scales of the root's dimensions. xarray needs them in every file if they are in one.
     pub coordinates: Vec<(Field, Value)>,
+    /// Dimensions that the launch uses, although this file's arrays may not.
+    #[serde(skip)]
+    other_dims: Vec<String>,
 }
 
 fn stepped(step: &Outline) -> impl Iterator<Item = &Field> {
@@ -150,6 +159,12 @@ fn first_changes<'a>(fields: impl Iterator<Item = &'a Field>, steps: &[Outline])
 }
 
 impl Plan {
+    /// For a file of static variables that stock readers will join with this plan's segments.
+    pub fn for_remnant(&self) -> Self {
+        let other_dims = self.coordinates.iter().map(|(field, _)| field.name().into()).collect();
+        Self { other_dims, ..Self::default() }
+    }
+
     /// How many of these steps the next segment should take. It ends where a regular variable
     /// changes, so that one short last chunk does not push all the others off the root.
     pub fn cut(&self, steps: &[Outline]) -> usize {
@@ -175,7 +190,9 @@ impl Plan {
         let variables = arrays.iter().map(|array| array.name.clone()).collect();
         let listed: Vec<_> = (0..steps.len()).filter(|&at| !steps[at].stamp.hidden).collect();
         let used_dims: BTreeSet<_> =
-            arrays.iter().flat_map(|array| array.entry.field.variable.dims.clone()).collect();
+            (arrays.iter().flat_map(|array| array.entry.field.variable.dims.clone()))
+                .chain(self.other_dims.clone())
+                .collect();
         let is_coordinate = |entry: &Entry| {
             let Field { variable, shape } = &entry.field;
             entry.is_static()

@@ -1,24 +1,31 @@
 //! Turning complete steps into a launch's next segments.
 
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::{Condvar, Mutex, PoisonError},
+};
 
 use fluxline_model::{
-    Launch, Result, Stamp,
+    Error, Launch, Result, Stamp,
     buffer::Pool,
     frame::MAX_BODY,
+    host::Process,
     selection::{self, elements},
+    summary::BlockSummary,
 };
-
-use parking_lot::{Condvar, Mutex};
 
 use crate::{
-    block::{Block, check_agreement},
+    block::{Block, Region},
     gather::gather,
     index::Serials,
-    naming::SegmentName,
-    plan::{Entry, Outline, Plan},
-    write::{Contents, Sink, write_file},
+    join::join,
+    naming::{Part, SegmentName},
+    plan::{Array, Entry, Outline, Plan},
+    write::{Contents, Sink, Supply, write_file},
 };
+
+/// Reading so few bytes costs no more than reading their summary would.
+const UNSUMMARISED_BYTES: u64 = 256;
 
 pub struct WholeStep {
     pub stamp: Stamp,
@@ -28,42 +35,63 @@ pub struct WholeStep {
     pub shares: Vec<(u64, u64)>,
 }
 
-/// Where the segments go: a launch's folder, and the rank if they are its parts.
+/// Where the segments go.
 pub struct Destination<'a> {
     pub folder: &'a Path,
     pub launch: &'a Launch,
-    pub rank: Option<u32>,
+    pub part: Part,
+    /// For a node's part, its ranks.
+    pub ranks: &'a [u32],
+    /// The most bytes to write a second.
+    pub rate: Option<u64>,
+    /// Whether only static variables are left of the steps.
+    pub remnant: bool,
+}
+
+pub struct Sealed {
+    pub shares: Vec<Serials>,
+    /// Variables whose blocks contradict one another, and how.
+    pub conflicts: Vec<(String, Error)>,
 }
 
 /// A turn to seal. Each seal holds buffers, and a disk gains nothing from more than a few at once.
 struct Turn;
 
-static SEALING: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+/// The process whose threads are sealing, and how many are.
+static SEALING: (Mutex<(Option<Process>, usize)>, Condvar) =
+    (Mutex::new((None, 0)), Condvar::new());
 
 impl Turn {
     const AT_ONCE: usize = 4;
 
     fn wait() -> Self {
-        let mut sealing = SEALING.0.lock();
-        SEALING.1.wait_while(&mut sealing, |sealing| *sealing >= Self::AT_ONCE);
-        *sealing += 1;
+        let (process, mut sealing) =
+            (Some(Process::current()), SEALING.0.lock().unwrap_or_else(PoisonError::into_inner));
+        if sealing.0 != process {
+            *sealing = (process, 0);
+        }
+        let waited = SEALING.1.wait_while(sealing, |sealing| sealing.1 >= Self::AT_ONCE);
+        waited.unwrap_or_else(PoisonError::into_inner).1 += 1;
         Self
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        *SEALING.0.lock() -= 1;
+        SEALING.0.lock().unwrap_or_else(PoisonError::into_inner).1 -= 1;
         SEALING.1.notify_one();
     }
 }
 
-/// Writes consecutive steps as one segment, or more where the plan cuts them. Returns their shares.
-pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<Vec<Serials>> {
-    let _turn = Turn::wait();
+/// Writes consecutive steps as one segment, or more where the plan cuts them.
+pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<Sealed> {
+    // A seal that is slow on purpose must not hold up the others.
+    let _turn = to.rate.is_none().then(Turn::wait);
     let (mut outlines, mut sources, mut shares) = (Vec::new(), Vec::new(), Vec::new());
+    let mut conflicts = Vec::new();
     for step in steps {
-        let (entries, blocks): (_, Vec<_>) = join(step.blocks).into_iter().unzip();
+        let joined = join(step.blocks, to.part.rank().is_none(), &mut conflicts);
+        let (entries, blocks): (_, Vec<_>) = joined.into_iter().unzip();
         outlines.push(Outline { stamp: step.stamp, entries });
         sources.push(blocks);
         shares.push(step.shares);
@@ -72,48 +100,98 @@ pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<
     while first < outlines.len() {
         let end = first + plan.cut(&outlines[first..]);
         let steps = outlines[first].stamp.number..=outlines[end - 1].stamp.number;
-        let path = to.folder.join(SegmentName { steps, rank: to.rank }.to_string());
-        let shares = serial_ranges(shares[first..end].concat());
-        let contents = Contents { launch: to.launch, shares, steps: &outlines[first..end] };
-        write_file(&path, contents, plan, |array, sink| {
-            let pour = |&(step, entry): &(usize, usize)| match &sources[first + step][entry][..] {
-                [block] => block.pour(&mut *sink),
-                blocks => pour_joined(blocks, sink),
-            };
-            array.sources.iter().try_for_each(pour)
-        })?;
+        let name = SegmentName { steps, part: to.part, remnant: to.remnant };
+        let contents = Contents {
+            launch: to.launch,
+            shares: serial_ranges(shares[first..end].concat()),
+            steps: &outlines[first..end],
+            ranks: to.ranks,
+            rate: to.rate,
+        };
+        let mut supply = Sources { blocks: &sources[first..], rank: to.part.rank().unwrap_or(0) };
+        write_file(&to.folder.join(name.to_string()), contents, plan, &mut supply)?;
         first = end;
     }
-    Ok(serial_ranges(shares.concat()))
+    Ok(Sealed { shares: serial_ranges(shares.concat()), conflicts })
 }
 
-/// Blocks that tile their variable become one array. Any others are kept as they came, so that
-/// nothing is lost and no stock reader sees zeros in a hole.
-fn join(mut blocks: Vec<Block>) -> Vec<(Entry, Vec<Block>)> {
-    blocks.sort_by(|a, b| a.field.name().cmp(b.field.name()));
-    let mut entries = Vec::new();
-    for blocks in blocks.chunk_by(|a, b| a.field.name() == b.field.name()) {
-        let field = &blocks[0].field;
-        let bytes = blocks.iter().fold(0_u64, |sum, block| sum.saturating_add(block.bytes()));
-        if bytes == field.bytes() && check_agreement(blocks).is_ok() {
-            entries.push((Entry { field: field.clone(), part: None }, blocks.to_vec()));
-            continue;
-        }
-        entries.extend(blocks.iter().map(|block| {
-            let entry = Entry { field: block.field.clone(), part: Some(block.region.clone()) };
-            (entry, vec![block.clone()])
-        }));
+struct Sources<'a> {
+    /// By step and entry.
+    blocks: &'a [Vec<Vec<Block>>],
+    /// The one that readers ascribe a whole array to, if nothing else is recorded.
+    rank: u32,
+}
+
+impl Sources<'_> {
+    fn steps(&self, array: &Array) -> impl Iterator<Item = &[Block]> {
+        array.sources.iter().map(|&(step, entry)| &self.blocks[step][entry][..])
     }
-    entries
+
+    fn is_summarised(&self, array: &Array) -> bool {
+        let rank = array.entry.part.as_ref().map_or(self.rank, |part| part.rank);
+        let plain = |blocks: &[Block]| matches!(blocks, [block] if block.region.rank == rank);
+        match array.entry.bytes() {
+            0 => false,
+            bytes => bytes > UNSUMMARISED_BYTES || !self.steps(array).all(plain),
+        }
+    }
 }
 
-fn pour_joined(blocks: &[Block], sink: Sink) -> Result<()> {
-    let field = &blocks[0].field;
-    let size = field.variable.dtype.size as usize;
-    for slab in selection::slabs(selection::whole(&field.shape), (MAX_BODY / size).max(1) as u64) {
-        let mut buffer = Pool::shared().sized(elements(&slab) as usize * size)?;
-        gather(blocks, &slab, &mut buffer)?;
-        sink(buffer.freeze())?;
+impl Supply for Sources<'_> {
+    fn block_counts(&self, array: &Array) -> Vec<usize> {
+        if self.is_summarised(array) {
+            self.steps(array).map(<[_]>::len).collect()
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn pour(&mut self, array: &Array, sink: Sink) -> Result<Vec<BlockSummary>> {
+        let (summarised, mut summaries) = (self.is_summarised(array), Vec::new());
+        for blocks in self.steps(array) {
+            match blocks {
+                [block] if !summarised => block.pour(&mut *sink)?,
+                [block] => summaries.push(block.summarise(&mut *sink)?),
+                _ => {
+                    pour_joined(&array.entry, blocks, sink)?;
+                    for block in blocks {
+                        summaries.push(block.summarise(|_| Ok(()))?);
+                    }
+                }
+            }
+        }
+        for summary in &mut summaries {
+            let corner = array.entry.part.iter().flat_map(|part| &part.start);
+            summary.start.iter_mut().zip(corner).for_each(|(start, corner)| *start -= corner);
+        }
+        Ok(summaries)
+    }
+}
+
+fn pour_joined(entry: &Entry, blocks: &[Block], sink: Sink) -> Result<()> {
+    let axes =
+        entry.part.as_ref().map_or_else(|| selection::whole(&entry.field.shape), Region::axes);
+    let size = entry.field.variable.dtype.size as usize;
+    // Each buffer but the last is full, so that all lie aligned in the file.
+    let (mut left, mut buffer, mut filled) = (entry.bytes() as usize, None, 0);
+    let mut slab_bytes = Vec::new();
+    for slab in selection::slabs(axes, ((256 << 10) / size).max(1) as u64) {
+        slab_bytes.resize(elements(&slab) as usize * size, 0);
+        gather(blocks, &slab, &mut slab_bytes)?;
+        let mut bytes = &slab_bytes[..];
+        while !bytes.is_empty() {
+            let mut open =
+                buffer.take().map_or_else(|| Pool::shared().sized(left.min(MAX_BODY)), Ok)?;
+            let now = bytes.split_off(..bytes.len().min(open.len() - filled)).unwrap_or_default();
+            open[filled..][..now.len()].copy_from_slice(now);
+            (filled, left) = (filled + now.len(), left - now.len());
+            if filled == open.len() {
+                filled = 0;
+                sink(open.freeze())?;
+            } else {
+                buffer = Some(open);
+            }
+        }
     }
     Ok(())
 }

@@ -1,16 +1,19 @@
-//! Reading a segment: its index through HDF5, and its values straight from the file.
+//! Reading a segment: its index, and its values straight from the file.
 
 use std::{fs::File, os::unix::fs::FileExt, path::Path, sync::Arc};
 
 use bytes::Bytes;
-use fluxline_model::{Field, Kind, OnPath, Result, error, fail, record};
+use fluxline_model::{
+    Error, Field, Kind, OnPath, Result, error, fail, record, summary::BlockSummary,
+};
 
 use crate::{
     block::{Block, Payload, Region},
     disk::LazyFile,
     h5::Library,
-    index::{Index, PAGE},
+    index::{Index, PAGE, StoredArray, TRAILER},
     naming::OWN_GROUP,
+    plan::Entry,
     write::checksum_remainder,
 };
 
@@ -64,8 +67,9 @@ impl Segment {
         })
     }
 
-    pub fn fields(&self, position: u32) -> impl Iterator<Item = &Field> {
-        self.members(position).into_iter().flatten().map(|member| self.field(member))
+    pub fn entries(&self, position: u32) -> impl Iterator<Item = &Entry> {
+        let members = self.members(position).into_iter().flatten();
+        members.map(|member| &self.index.arrays[member.array as usize].entry)
     }
 
     /// Whether a step has the same arrays as the one before it.
@@ -74,7 +78,8 @@ impl Segment {
         position > 0 && own(position).eq(own(position - 1))
     }
 
-    pub fn blocks(self: &Arc<Self>, position: u32, name: &str) -> Result<Vec<Block>> {
+    /// If `held`, the blocks keep the file open, and so readable even if it is deleted.
+    pub fn blocks(self: &Arc<Self>, position: u32, name: &str, held: bool) -> Result<Vec<Block>> {
         let named = self.members(position).into_iter().flat_map(|members| {
             let from = members.partition_point(|member| self.field(member).name() < name);
             members[from..].iter().take_while(|member| self.field(member).name() == name)
@@ -82,13 +87,12 @@ impl Segment {
         let block = |member: &Member| {
             let stored = &self.index.arrays[member.array as usize];
             let slot = if member.position.is_some() { member.slot } else { position };
-            let first_page = stored.first_page + u64::from(slot) * stored.pages_per_step();
             let pages = Pages {
                 segment: self.clone(),
-                file: self.file.open()?,
-                offset: stored.offset(slot as usize),
+                held: held.then(|| self.file.open()).transpose()?,
+                array: member.array as usize,
+                slot: slot as usize,
                 length: stored.entry.bytes(),
-                checksums: self.index.checksums + first_page * 8,
             };
             let field = stored.entry.field.clone();
             let region = stored.entry.part.clone().unwrap_or_else(|| Region::whole(&field.shape));
@@ -117,39 +121,66 @@ impl Segment {
 }
 
 fn read_index(file: &File, path: &Path) -> Result<Index> {
-    let (offset, length) = Library::lock()?.open(path)?.extent_of(&format!("{OWN_GROUP}/index"))?;
-    let mut bytes = vec![0; length.min(file.metadata().on("read", path)?.len()) as usize];
-    file.read_exact_at(&mut bytes, offset).on("read", path)?;
-    Index::decode(&bytes)
+    let size = file.metadata().on("read", path)?.len();
+    let read = |(offset, length): (u64, u64)| {
+        let mut bytes = vec![0; length.min(size) as usize];
+        file.read_exact_at(&mut bytes, offset).on("read", path).map(|()| bytes)
+    };
+    let by_trailer = match read((size.saturating_sub(24), 24))?.as_chunks().0 {
+        &[offset, length, TRAILER] => {
+            Some((u64::from_le_bytes(offset), u64::from_le_bytes(length)))
+        }
+        _ => None,
+    };
+    // Format 1 has no trailer, and a file that HDF5 has changed has lost it.
+    by_trailer.and_then(|extent| Index::decode(&read(extent).ok()?).ok()).map(Ok).unwrap_or_else(
+        || {
+            let name = format!("{OWN_GROUP}/index");
+            let extent = Library::lock()?.open(path, false)?.open_dataset(&name)?.extent();
+            Index::decode(&read(extent)?)
+        },
+    )
 }
 
 /// One step of one array.
 struct Pages {
     segment: Arc<Segment>,
-    file: Arc<File>,
-    offset: u64,
+    held: Option<Arc<File>>,
+    array: usize,
+    slot: usize,
     length: u64,
-    /// The file offset of its first page's checksum.
-    checksums: u64,
 }
 
 impl Pages {
+    fn stored(&self) -> &StoredArray {
+        &self.segment.index.arrays[self.array]
+    }
+
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        let name = &self.segment.file;
+        match &self.held {
+            Some(file) => file.read_exact_at(out, offset),
+            None => name.open()?.read_exact_at(out, offset),
+        }
+        .on("read", &name.path)
+    }
+
+    fn damaged(&self) -> Error {
+        let path = self.segment.file.path.display();
+        error!(Damaged, "it fails its checksum in {path}; restore that file from a copy")
+    }
+
     /// `start` is a page's start, and `out` ends with a page.
     fn read_pages(&self, start: u64, out: &mut [u8]) -> Result<()> {
-        let path = &self.segment.file.path;
+        let stored = self.stored();
+        let page = stored.first_page + self.slot as u64 * stored.pages_per_step() + start / PAGE;
         let mut checksums = [0; 8 * Self::AT_ONCE];
         let checksums = &mut checksums[..out.len().div_ceil(PAGE as usize) * 8];
-        self.file.read_exact_at(checksums, self.checksums + start / PAGE * 8).on("read", path)?;
-        self.file.read_exact_at(out, self.offset + start).on("read", path)?;
+        self.read_at(self.segment.index.checksums + page * 8, checksums)?;
+        self.read_at(stored.offset(self.slot) + start, out)?;
         let found = out.chunks(PAGE as usize).map(|page| record::checksum(page).to_le_bytes());
-        if !found.eq(checksums.as_chunks::<8>().0.iter().copied()) {
-            fail!(
-                Damaged,
-                "it fails its checksum in {}; restore that file from a copy",
-                path.display()
-            );
-        }
-        Ok(())
+        let sound = found.eq(checksums.as_chunks::<8>().0.iter().copied());
+        if sound { Ok(()) } else { Err(self.damaged()) }
     }
 
     /// Few enough to be checked while they are still in the processor's cache.
@@ -158,6 +189,18 @@ impl Pages {
 
 impl Payload for Pages {
     fn piece(&self, offset: u64) -> Result<(u64, Bytes)> {
+        if let Some(chunks) = &self.stored().chunks {
+            // A chunk may hold several steps.
+            let base = self.slot as u64 * self.length;
+            let read = chunks.read(base + offset, |at, out| self.read_at(at, out))?;
+            let (start, chunk) = read.ok_or_else(|| self.damaged())?;
+            let (from, until) =
+                (start.max(base), (start + chunk.len() as u64).min(base + self.length));
+            return Ok((
+                from - base,
+                chunk.slice((from - start) as usize..(until - start) as usize),
+            ));
+        }
         let start = offset / PAGE * PAGE;
         let mut page = vec![0; PAGE.min(self.length - start) as usize];
         self.read_pages(start, &mut page)?;
@@ -167,10 +210,20 @@ impl Payload for Pages {
     fn read_direct(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
         let wanted = (out.len() as u64).min(PAGE * Self::AT_ONCE as u64);
         let length = if offset + wanted == self.length { wanted } else { wanted / PAGE * PAGE };
-        if length == 0 || !offset.is_multiple_of(PAGE) {
+        if length == 0 || !offset.is_multiple_of(PAGE) || self.stored().chunks.is_some() {
             return Ok(0);
         }
         self.read_pages(offset, &mut out[..length as usize])?;
         Ok(length as usize)
+    }
+
+    fn summaries(&self) -> Result<Option<Vec<BlockSummary>>> {
+        let Some(rows) = &self.stored().rows else { return Ok(None) };
+        let (table, length) = self.segment.index.summaries;
+        let range = rows.range(self.slot).filter(|range| range.end <= length);
+        let range = range.ok_or_else(|| self.damaged())?;
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.read_at(table + range.start, &mut bytes)?;
+        rows.read(&bytes).map(Some).ok_or_else(|| self.damaged())
     }
 }

@@ -8,21 +8,26 @@ use fluxline_model::{
 };
 
 use crate::{
+    deflate::Chunks,
     h5::{Handle, Library, Reference, Storage},
     index::{FORMAT, Index, StoredArray},
     naming::{OWN_GROUP, attribute_name, dataset_name},
     plan::{Array, Group},
 };
 
-/// Makes the file, and completes `index` with where everything lies.
-pub fn write(
+/// Makes the file with its variables, and lists them in `index`.
+pub fn begin<'a>(
+    library: &'a Library,
     path: &Path,
     groups: &[Group],
     coordinates: &[(Field, Value)],
     index: &mut Index,
-) -> Result<()> {
-    let library = Library::lock()?;
-    let file = library.create(path, LARGE, ALIGNMENT)?;
+) -> Result<Handle<'a>> {
+    let arrays = || groups.iter().flat_map(|group| &group.arrays);
+    let sizes = arrays().map(|array| array.entry.bytes() * array.sources.len() as u64);
+    let small: u64 = sizes.filter(|&bytes| bytes < LARGE as u64).sum();
+    let stamps: u64 = groups.iter().map(|group| group.positions.len() as u64 * 16).sum();
+    let file = library.create(path, 2048 + 512 * arrays().count() as u64, 2048 + small + stamps)?;
     write_attributes(&file, &index.launch.attrs)?;
     file.attribute("fluxline_format", &Value::integer(FORMAT.into()))?;
     file.attribute("fluxline_launch", &Value::text(&index.launch.name))?;
@@ -33,22 +38,32 @@ pub fn write(
             write_group(&file.group(&group.name)?, group, &[], index)?;
         }
     }
-    write_own_group(&file.group(OWN_GROUP)?, index)?;
-    file.close()
+    Ok(file)
 }
 
-fn write_own_group(group: &Handle, index: &mut Index) -> Result<()> {
-    let mut scales = Scales::new(group);
-    let (dtype, shape) = (Dtype { class: Class::Uint, size: 8 }, [index.pages + 1]);
-    let checksums = group.dataset("checksums", dtype, &shape, &Storage::Contiguous)?;
-    scales.attach(&checksums, &["page"], &shape)?;
-    index.checksums = checksums.extent().0;
+/// Adds the tables and the index, closes the file, and returns the index's offset and length.
+pub fn finish(file: Handle, index: &mut Index) -> Result<(u64, u64)> {
+    let extent = write_own_group(&file.group(OWN_GROUP)?, index)?;
+    file.close().map(|()| extent)
+}
 
+fn write_own_group(group: &Handle, index: &mut Index) -> Result<(u64, u64)> {
+    let mut scales = Scales::new(group);
+    let mut table = |name: &str, dim: &str, words: u64| {
+        let dtype = Dtype { class: Class::Uint, size: 8 };
+        let dataset = group.dataset(name, dtype, &[words], &Storage::Contiguous)?;
+        scales.attach(&dataset, &[dim], &[words]).map(|()| dataset.extent().0)
+    };
+    index.checksums = table("checksums", "page", index.pages + 1)?;
+    if index.summaries.1 > 0 {
+        index.summaries.0 = table("summaries", "word", index.summaries.1 / 8)?;
+    }
     let data = index.encode()?;
     let (dtype, shape) = (Dtype { class: Class::Uint, size: 1 }, vec![data.len() as u64]);
     let value = Value { dtype, shape, data: data.into() };
-    scales.attach(&group.dataset_of("index", &value)?, &["byte"], &value.shape)?;
-    scales.finish()
+    let dataset = group.dataset_of("index", &value)?;
+    scales.attach(&dataset, &["byte"], &value.shape)?;
+    scales.finish().map(|()| dataset.extent())
 }
 
 fn write_group(
@@ -79,7 +94,9 @@ fn write_group(
     for array in &group.arrays {
         let (dataset, shape) = reserve(handle, &group.name, array, index)?;
         describe(&dataset, &array.entry.field, &not_coordinates)?;
-        if let Some(part) = &array.entry.part {
+        if array.entry.part.as_ref().is_some_and(|part| part.appended) {
+            dataset.attribute("fluxline_appended", &Value::integer(1))?;
+        } else if let Some(part) = &array.entry.part {
             let vector = |numbers: &[u64]| Value::integers(numbers.iter().map(|&n| n as i64));
             dataset.attribute("fluxline_start", &vector(&part.start))?;
             dataset.attribute("fluxline_shape", &vector(&array.entry.field.shape))?;
@@ -106,16 +123,21 @@ fn reserve<'a>(
     index: &mut Index,
 ) -> Result<(Handle<'a>, Vec<u64>)> {
     let (entry, steps) = (&array.entry, array.sources.len() as u64);
-    let mut shape = Vec::from_iter((!entry.is_static()).then_some(steps));
-    shape.extend(entry.shape());
+    let (shape, variable) = (array.shape(), &entry.field.variable);
+    let chunks = Chunks::plan(&shape, variable);
     // Direct writes need each large step to begin on a boundary. Chunks end at 4 GiB.
     let chunked = (2..=1024).contains(&steps)
         && (LARGE as u64..1 << 31).contains(&entry.bytes())
         && !entry.bytes().is_multiple_of(ALIGNMENT as u64);
-    let storage = if chunked { Storage::ByFirstAxis } else { Storage::Contiguous };
-    let dataset = handle.dataset(&array.name, entry.field.variable.dtype, &shape, &storage)?;
+    let storage = match &chunks {
+        Some(chunks) => chunks.storage(&shape, variable),
+        None if chunked => Storage::ByFirstAxis,
+        None => Storage::Contiguous,
+    };
+    let dataset = handle.dataset(&array.name, variable.dtype, &shape, &storage)?;
     let offsets = match storage {
-        Storage::ByFirstAxis => (0..steps).map(|step| dataset.chunk_offset(step)).collect(),
+        Storage::ByFirstAxis => (0..steps).map(|step| dataset.chunk_offset(&[step])).collect(),
+        Storage::Deflated { .. } => Ok(Vec::new()),
         _ => Ok(vec![dataset.extent().0]),
     }?;
     let positions: Vec<_> = array.sources.iter().map(|source| source.0 as u32).collect();
@@ -126,6 +148,8 @@ fn reserve<'a>(
             .then_some(positions),
         offsets,
         first_page: index.pages,
+        chunks,
+        rows: None,
     };
     index.pages += steps * stored.pages_per_step();
     index.arrays.push(stored);

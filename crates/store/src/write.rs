@@ -2,18 +2,23 @@
 
 use std::{
     fs::{self, File},
+    hash::{BuildHasher, RandomState},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
-use fluxline_model::{Launch, OnPath, Result, Value, fail, record};
+use fluxline_model::{Field, Launch, OnPath, Result, Value, fail, record, summary::BlockSummary};
 
 use crate::{
-    disk::{BulkFile, disk_space, sync_folder},
-    index::{Index, PAGE, Serials, StoredArray},
-    plan::{Array, Outline, Plan},
+    bulk_file::BulkFile,
+    deflate::ChunkStore,
+    disk::{Throttle, disk_space, sync_folder},
+    h5::Library,
+    index::{Index, PAGE, Serials, StoredArray, TRAILER},
+    plan::{Array, Group, Outline, Plan},
     skeleton,
+    summaries::Rows,
 };
 
 /// The ending of a file that is not yet whole.
@@ -23,10 +28,25 @@ pub struct Contents<'a> {
     pub launch: &'a Launch,
     pub shares: Vec<Serials>,
     pub steps: &'a [Outline],
+    /// In a node's part, the ranks that it holds.
+    pub ranks: &'a [u32],
+    /// The most bytes to write a second.
+    pub rate: Option<u64>,
 }
 
 /// Takes an array's bytes in order, step after step.
 pub type Sink<'a> = &'a mut dyn FnMut(Bytes) -> Result<()>;
+
+/// Where a file's values come from.
+pub trait Supply {
+    /// For each of the array's steps, how many blocks to record. Empty to record none.
+    fn block_counts(&self, _array: &Array) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// Passes on the array's values, and returns the blocks to record, with starts within it.
+    fn pour(&mut self, array: &Array, sink: Sink) -> Result<Vec<BlockSummary>>;
+}
 
 /// Removes the file unless it has been renamed.
 struct Unfinished(PathBuf);
@@ -37,12 +57,12 @@ impl Drop for Unfinished {
     }
 }
 
-/// Writes `path` whole and durably, or not at all. `fill` supplies each array's values.
+/// Writes `path` whole and durably, or not at all.
 pub fn write_file(
     path: &Path,
     contents: Contents,
     plan: &mut Plan,
-    mut fill: impl FnMut(&Array, Sink) -> Result<()>,
+    supply: &mut dyn Supply,
 ) -> Result<()> {
     let folder = path.parent().filter(|f| !f.as_os_str().is_empty()).unwrap_or(Path::new("."));
     if fs::symlink_metadata(path).is_ok() {
@@ -58,10 +78,10 @@ pub fn write_file(
 
     let repeated = plan.coordinates.clone();
     let groups = plan.arrange(contents.steps);
-    let arrays = || groups.iter().flat_map(|group| &group.arrays);
-    for array in arrays().filter(|array| array.is_scale()) {
+    let arrays: Vec<_> = groups.iter().flat_map(|group| &group.arrays).collect();
+    for array in arrays.iter().filter(|array| array.is_scale()) {
         let (field, mut data) = (array.entry.field.clone(), Vec::new());
-        fill(array, &mut |bytes| {
+        supply.pour(array, &mut |bytes| {
             data.extend_from_slice(&bytes);
             Ok(())
         })?;
@@ -76,28 +96,102 @@ pub fn write_file(
         checksums: 0,
         pages: 0,
         plan: record::encode(plan)?.into(),
+        ranks: contents.ranks.to_vec(),
+        summaries: (0, 0),
     };
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let temporary = Unfinished(folder.join(format!(".{name}.{:x}{UNFINISHED}", fastrand::u32(..))));
-    skeleton::write(&temporary.0, &groups, &repeated, &mut index)
+    let unique = RandomState::new().hash_one(std::process::id()) as u32;
+    let temporary = Unfinished(folder.join(format!(".{name}.{unique:x}{UNFINISHED}")));
+    let mut draft = Draft {
+        path: &temporary.0,
+        arrays,
+        supply,
+        throttle: Throttle::new(contents.rate),
+        summaries: Vec::new(),
+    };
+    let extent = (draft.lay_out(&groups, &repeated, &mut index))
         .map_err(|cause| cause.about(format_args!("cannot write {}", path.display())))?;
-
-    let mut file = BulkFile::open(&temporary.0)?;
-    let remainder = checksum_remainder(&file.file, &index).on("read", &temporary.0)?;
-    let mut checksums = Vec::with_capacity((index.pages as usize + 1) * 8);
-    for (array, stored) in arrays().zip(&index.arrays) {
-        let mut filler = Filler::new(&mut file, stored, &mut checksums);
-        fill(array, &mut |bytes| filler.write(bytes))?;
-        if filler.written != array.sources.len() as u64 * array.entry.bytes() {
-            fail!(Damaged, "the values of {:?} ended early", array.entry.field.name());
-        }
-    }
-    checksums.extend(remainder.to_le_bytes());
-    file.write(index.checksums, checksums.into())?;
-    file.flush()?;
-    file.file.sync_data().on("sync", &temporary.0)?;
+    draft.fill(&index, extent)?;
     fs::rename(&temporary.0, path).on("name", path)?;
     sync_folder(folder)
+}
+
+/// A file on its way.
+struct Draft<'a> {
+    path: &'a Path,
+    /// In the order of the index.
+    arrays: Vec<&'a Array>,
+    supply: &'a mut dyn Supply,
+    throttle: Throttle,
+    summaries: Vec<u8>,
+}
+
+impl Draft<'_> {
+    /// Writes all that goes through HDF5, and returns the index's offset and length.
+    fn lay_out(
+        &mut self,
+        groups: &[Group],
+        repeated: &[(Field, Value)],
+        index: &mut Index,
+    ) -> Result<(u64, u64)> {
+        {
+            let library = Library::lock()?;
+            let file = skeleton::begin(&library, self.path, groups, repeated, index)?;
+            for (array, stored) in self.arrays.iter().zip(&mut index.arrays) {
+                let (counts, axes) = (self.supply.block_counts(array), array.entry.shape().len());
+                stored.rows = Rows::reserve(&counts, axes, &mut index.summaries.1);
+            }
+            self.summaries = vec![0; index.summaries.1 as usize];
+            if index.arrays.iter().all(|stored| stored.chunks.is_none()) {
+                return skeleton::finish(file, index);
+            }
+            file.close()?;
+        }
+        // Compressed sizes decide the layout, and other threads need HDF5 meanwhile.
+        let (arrays, mut store) = (self.arrays.clone(), ChunkStore::new(self.path));
+        for (position, stored) in index.arrays.iter().enumerate() {
+            if let Some(chunks) = &stored.chunks {
+                let mut packer = store.packer(position, &stored.path, arrays[position], chunks);
+                self.pour(arrays[position], stored, &mut |bytes| packer.write(&bytes))?;
+            }
+        }
+        for (position, place) in store.finish()? {
+            index.arrays[position].chunks.iter_mut().for_each(|chunks| chunks.stored.push(place));
+        }
+        let library = Library::lock()?;
+        skeleton::finish(library.open(self.path, true)?, index)
+    }
+
+    fn pour(&mut self, array: &Array, stored: &StoredArray, sink: Sink) -> Result<()> {
+        let mut poured = 0;
+        let summaries = self.supply.pour(array, &mut |bytes| {
+            poured += bytes.len() as u64;
+            self.throttle.spend(bytes.len() as u64);
+            sink(bytes)
+        })?;
+        if poured != array.sources.len() as u64 * array.entry.bytes() {
+            fail!(Damaged, "the values of {:?} ended early", array.entry.field.name());
+        }
+        stored.rows.iter().for_each(|rows| rows.write(&summaries, &mut self.summaries));
+        Ok(())
+    }
+
+    /// Writes the rest by file offset, and syncs.
+    fn fill(mut self, index: &Index, (offset, length): (u64, u64)) -> Result<()> {
+        let mut file = BulkFile::open(self.path)?;
+        file.append(&[offset.to_le_bytes(), length.to_le_bytes(), TRAILER].concat())?;
+        let remainder = checksum_remainder(file.file(), index).on("read", self.path)?;
+        let mut checksums = Vec::with_capacity((index.pages as usize + 1) * 8);
+        let arrays = std::mem::take(&mut self.arrays).into_iter().zip(&index.arrays);
+        for (array, stored) in arrays.filter(|(_, stored)| stored.chunks.is_none()) {
+            let mut filler = Filler::new(&mut file, stored, &mut checksums);
+            self.pour(array, stored, &mut |bytes| filler.write(bytes))?;
+        }
+        checksums.extend(remainder.to_le_bytes());
+        file.write(index.checksums, checksums.into())?;
+        file.write(index.summaries.0, self.summaries.into())?;
+        file.sync()
+    }
 }
 
 /// The checksum of the checksums of [`Index::remainder`]'s ranges, a mebibyte at a time.
