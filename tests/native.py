@@ -1,0 +1,77 @@
+"""The installed C library, and programs that are built against it."""
+
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LIBRARY = "target/release/libfluxline.so"
+SOURCES = ROOT / "tests/programs"
+C_FLAGS = ["-std=c11", "-O1", "-Wall", "-Wextra", "-Werror"]
+
+
+def tool(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def run(*command, status=0, **settings):
+    done = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, timeout=250, **settings
+    )
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    assert "panicked" not in done.stderr, done.stderr
+    return done
+
+
+class Installation:
+    """`make install` into a folder that pytest's workers share, as they do the programs."""
+
+    def __init__(self, folder):
+        if not (ROOT / LIBRARY).exists():
+            pytest.skip("the C library is not built: run `make library`")
+        self.folder, self.prefix = folder, folder / "staged/opt/fluxline"
+        self.library = self.prefix / "lib/libfluxline.so"
+        make = [tool("make"), "-C", ROOT, "--old-file", LIBRARY, "install", "FFLAGS=-O0"]
+        places = [f"DESTDIR={folder / 'staged'}", "PREFIX=/opt/fluxline"]
+        self.once("installed", lambda done: (run(*make, *places), done.touch()))
+
+    def once(self, name, make):
+        """The path `name`, which `make` is given if it does not exist yet."""
+        with (self.folder / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (self.folder / name).exists():
+                make(self.folder / name)
+        return self.folder / name
+
+    @property
+    def environment(self):
+        return {**os.environ, "PKG_CONFIG_PATH": str(self.prefix / "lib/pkgconfig")}
+
+    def flags(self, *packages):
+        asked = [tool("pkg-config"), "--cflags", "--libs", *packages]
+        return shlex.split(run(*asked, env=self.environment).stdout)
+
+    def build(self, compiler, source, *flags, packages=()):
+        is_c = Path(source).suffix == ".c"
+        command = [tool(compiler), SOURCES / source, *(C_FLAGS if is_c else []), *flags]
+        command += self.flags("fluxline" if is_c else "fluxline-fortran", *packages)
+        name = Path(source).name.replace(".", "-")
+        return self.once(name, lambda path: run(*command, "-o", path, cwd=self.folder))
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "native"
+    folder.mkdir(exist_ok=True)
+    return Installation(folder)
+
+
+def mpiexec(compiler, ranks):
+    """The launcher of the MPI that this compiler belongs to. There may be several."""
+    return [Path(tool(compiler)).with_name("mpiexec"), "-n", ranks]
