@@ -49,6 +49,13 @@ def hub(
         yield read_line(process).split()[-1], process.pid
 
 
+def isolate() -> None:
+    """Starts this program again in a network namespace, as SST listens on every interface."""
+    if not os.environ.get("BENCH_ISOLATED"):
+        inside = ["sh", "-c", 'ip link set lo up && BENCH_ISOLATED=yes exec "$@"', "-"]
+        os.execvp("unshare", ["unshare", "-rn", *inside, sys.executable, *sys.argv])
+
+
 def settle() -> None:
     """Syncs, and touches 4 GB: on virtual machines, pages that were free for long are slow."""
     os.sync()

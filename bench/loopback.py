@@ -1,7 +1,4 @@
-"""Streaming over loopback, encrypted, landed and synced, beside ADIOS2 SST; and a step's latency.
-
-SST listens on every interface, so this runs in a network namespace of its own.
-"""
+"""Streaming over loopback, encrypted, landed and synced, beside ADIOS2 SST; and a step's latency."""
 
 import argparse
 import mmap
@@ -17,7 +14,7 @@ import numpy as np
 
 import fluxline
 import sst
-from harness import hub, peak_memory, read_line, running, scratch, settle, verdict
+from harness import hub, isolate, peak_memory, read_line, running, scratch, settle, verdict
 
 TOTAL = 2_000_000_000
 BUFFER_MB = 537
@@ -125,17 +122,15 @@ def latency(url: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    for internal, count in (("--write", 3), ("--follow", 1), ("--isolated", 1)):
+    for internal, count in (("--write", 3), ("--follow", 1)):
         parser.add_argument(internal, nargs=count, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.write:
         write(options.write[0], *map(int, options.write[1:]))
     elif options.follow:
         follow(*options.follow)
-    elif not options.isolated:
-        inside = ["sh", "-c", 'ip link set lo up && exec "$@" --isolated yes', "-"]
-        os.execvp("unshare", ["unshare", "-rn", *inside, sys.executable, *sys.argv])
     else:
+        isolate()
         with scratch() as folder, hub(folder) as (url, process):
             latency(url)
             for size in (3_840_000, 64_000_000):

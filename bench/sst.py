@@ -1,6 +1,6 @@
 """The peer: ADIOS2's SST engine, with a reader that lands steps through h5py and syncs.
 
-Run as `sst.py write|read NAME STEP_BYTES STEPS TUNING`. Each end prints the clock when its work
+Run as `sst.py write|read|receive NAME STEP_BYTES STEPS TUNING`. Each end prints the clock when its work
 begins (the writer) or ends (the reader).
 """
 
@@ -19,6 +19,7 @@ TUNINGS = {
     "queue 2, no preload": {"QueueLimit": "2", "SpeculativePreloadMode": "OFF"},
     "queue 8, no preload": {"QueueLimit": "8", "SpeculativePreloadMode": "OFF"},
 }
+SMALL_TUNINGS = {**TUNINGS, "no limit, preload": {"SpeculativePreloadMode": "ON"}}
 # Keeps freed buffers mapped, which spares SST a page fault for every 4 KB that it moves.
 MALLOC = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
@@ -67,13 +68,25 @@ def read(io: Any, name: str, size: int, steps: int) -> None:
     os.remove(f"{name}.h5")
 
 
+def receive(io: Any, name: str, size: int, steps: int) -> None:
+    """Into memory only."""
+    data = np.ones(size // 4, np.float32)
+    engine = io.Open(name, adios.Mode.Read)
+    for _ in range(steps):
+        engine.BeginStep()
+        engine.Get(io.InquireVariable("x"), data, adios.Mode.Sync)
+        engine.EndStep()
+    print(time.monotonic(), flush=True)
+    engine.Close()
+
+
 def main() -> None:
     role, name, size, steps, tuning = sys.argv[1:]
     library = adios.ADIOS()
     io = library.DeclareIO("bench")
     io.SetEngine("SST")
-    io.SetParameters({"DataTransport": "WAN", "StatsLevel": "0", **TUNINGS[tuning]})
-    (write if role == "write" else read)(io, name, int(size), int(steps))
+    io.SetParameters({"DataTransport": "WAN", "StatsLevel": "0", **SMALL_TUNINGS[tuning]})
+    {"write": write, "read": read, "receive": receive}[role](io, name, int(size), int(steps))
 
 
 if __name__ == "__main__":

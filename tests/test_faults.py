@@ -4,6 +4,7 @@ FAULT_ROUNDS is the number of rounds and FAULT_SEED the seed of the first. A see
 and the faults; how they interleave with the processes is up to the machine.
 """
 
+import glob
 import json
 import os
 import random
@@ -11,10 +12,12 @@ import resource
 import shutil
 import signal
 import socket
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -42,11 +45,14 @@ class Round:
             "connections": chance.choice([1, 32]),
         }
         self.servers = ["hub", "relay"] if chance.random() < 0.4 else ["hub"]
+        self.agents = ["agent"] * (seed % 3 == 2)
         self.writers = [f"rank{rank}" for rank in range(self.ranks)]
         self.actors, self.ports, self.proxies = {}, {}, {}
         self.first_steps, self.said, self.log = [], [], []
         self.begun = time.monotonic()
         self.finishes = True
+        # A socket's path must be short.
+        self.sockets = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         self.listen()
         cleanup.callback(lambda: [actor.kill() for actor in self.actors.values()])
 
@@ -125,6 +131,10 @@ class Round:
             shape = (self.seed, launch, rank, self.ranks, (first, STEPS))
             self.start(name, "write", target, *shape, self.options)
 
+    def start_agent(self):
+        self.options["agent"] = path = self.sockets / "agent"
+        self.start("agent", "command", "agent", path, "--core", min(os.sched_getaffinity(0)))
+
     def start_follower(self):
         seen = self.reports("saw")
         start = seen[-1][2] + 1 if seen else 0
@@ -138,11 +148,14 @@ class Round:
             assert self.actors[name].status in (0, -signal.SIGKILL), f"{name} failed"
         if victim == "follower":
             return self.start_follower
+        if victim == "agent":
+            return self.start_agent
         if self.chance.random() < 0.6:
             self.note(f"TEAR the files of {victim}")
             folder = self.folder / ("spool" if victim in self.writers else victim)
             for path in sorted([*folder.rglob("*.spool"), *folder.rglob("*.roster")]):
-                tear(path, random.Random(self.seed))
+                if not path.parent.name.startswith("agent."):
+                    tear(path, random.Random(self.seed))
         if victim in self.servers:
             return lambda: self.start_server(victim)
         # Sometimes the job is never started again, and only `drain` can deliver its steps.
@@ -190,6 +203,7 @@ class Round:
         chance, links = self.chance, [f"link to {name}" for name in self.servers]
         stores = [*self.servers, chance.choice(self.writers)]
         choices = [(self.kill, victim) for victim in [*stores, *stores, "follower"]]
+        choices += [(fault, name) for name in self.agents * 2 for fault in (self.kill, self.stop)]
         choices += [(self.stop, victim) for victim in [*stores, "follower"]]
         choices += [(self.fill_disk, victim) for victim in stores]
         choices += [(fault, link) for fault in (self.cut, self.flip) for link in links]
@@ -215,6 +229,8 @@ class Round:
         for name in self.servers:
             self.start_server(name)
             wait_for(lambda name=name: self.invite(name).exists() and self.is_listening(name))
+        for _ in self.agents:
+            self.start_agent()
         self.start_follower()
         self.start_launch()
         # Most rounds begin in mid-stream, however slowly a busy machine starts them.
@@ -223,10 +239,14 @@ class Round:
         self.suffer()
         for name in self.writers if self.finishes else []:
             self.finish(name)
+        for name in self.agents:
+            self.actors[name].signal(signal.SIGTERM)
+            wait_for(self.actors[name].ended, PATIENCE)
         self.run("drain", "--wait")
         assert not list(self.folder.glob("spool/*/*")), "the spool is not empty"
         self.note("WAIT for the relay to forward everything")
-        wait_for(lambda: not list(self.folder.glob("relay/to-*/*/*.spool")), PATIENCE)
+        # Unlike pathlib's, this glob bears folders that vanish.
+        wait_for(lambda: not glob.glob("relay/to-*/*/*.spool", root_dir=self.folder), PATIENCE)
         self.check_follower()
         for name in reversed(self.servers):
             wait_for(lambda name=name: self.is_listening(name), PATIENCE)
@@ -254,7 +274,9 @@ class Round:
                 assert all(a < b for a, b in pairwise(run.steps))
                 assert all(check(run.step(n), self.seed, self.ranks) == launch for n in run.steps)
         run = fluxline.open(target)
-        assert run.steps.tolist() == list(range(len(run.steps)))
+        # A job that was killed may have delivered a step that overtook one it never flushed.
+        unbroken = len(run.steps) if self.finishes else self.flushed(len(promised) - 1)
+        assert run.steps.tolist()[:unbroken] == list(range(unbroken))
         if self.finishes:
             assert (run.state, len(run.steps)) == ("closed", STEPS)
         launches = [int(run.step(n).launch.removeprefix("launch")) for n in run.steps]

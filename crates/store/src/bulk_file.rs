@@ -17,6 +17,7 @@ use crate::disk::write_pieces;
 
 /// Pieces below this are copied together.
 const SMALL: usize = 256 << 10;
+/// Writes end at multiples of this, which the stripes of parallel file systems divide.
 const BATCH: u64 = 8 << 20;
 /// A disk needs more than one request at a time to reach its rate.
 const IN_FLIGHT: usize = 3;
@@ -114,17 +115,22 @@ impl BulkFile {
             offset += pages.len() as u64;
             self.add(true, start, pages)?;
         }
-        if bytes.is_empty() { Ok(()) } else { self.add(false, offset, bytes) }
+        self.add(false, offset, bytes)
     }
 
-    fn add(&mut self, aligned: bool, offset: u64, bytes: Bytes) -> Result<()> {
-        let batch = &mut self.batches[usize::from(aligned)];
-        let is_due = batch.length >= BATCH || offset != batch.start + batch.length;
-        let due =
-            is_due.then(|| std::mem::replace(batch, Batch { start: offset, ..Batch::default() }));
+    fn add(&mut self, aligned: bool, mut offset: u64, mut bytes: Bytes) -> Result<()> {
         let copy = !aligned && bytes.len() < SMALL;
-        batch.add(bytes, copy);
-        due.map_or(Ok(()), |due| self.dispatch(due, aligned)).on("write", &self.path)
+        while !bytes.is_empty() {
+            let batch = &mut self.batches[usize::from(aligned)];
+            let is_due = offset.is_multiple_of(BATCH) || offset != batch.start + batch.length;
+            let next = || Batch { start: offset, ..Batch::default() };
+            let due = is_due.then(|| std::mem::replace(batch, next()));
+            let part = bytes.split_to(bytes.len().min((BATCH - offset % BATCH) as usize));
+            offset += part.len() as u64;
+            batch.add(part, copy);
+            due.map_or(Ok(()), |due| self.dispatch(due, aligned)).on("write", &self.path)?;
+        }
+        Ok(())
     }
 
     fn dispatch(&mut self, batch: Batch, aligned: bool) -> io::Result<()> {

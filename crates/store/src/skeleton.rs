@@ -91,8 +91,13 @@ fn write_group(
     // xarray refuses a coordinate that some files lack, as a stepped one may come to be.
     let stepped = group.arrays.iter().filter(|a| group.name.is_empty() && !a.entry.is_static());
     let not_coordinates: Vec<_> = stepped.map(|array| array.entry.field.name()).collect();
-    for array in &group.arrays {
-        let (dataset, shape) = reserve(handle, &group.name, array, index)?;
+    // Attributes take heaps from where small values go, and would come between them.
+    let reserved = group.arrays.chunks(2048).flat_map(|arrays| {
+        let reserve = |array| Ok((array, reserve(handle, &group.name, array, index)?));
+        arrays.iter().map(reserve).collect::<Vec<Result<_>>>()
+    });
+    for reserved in reserved {
+        let (array, (dataset, shape)) = reserved?;
         describe(&dataset, &array.entry.field, &not_coordinates)?;
         if array.entry.part.as_ref().is_some_and(|part| part.appended) {
             dataset.attribute("fluxline_appended", &Value::integer(1))?;

@@ -9,7 +9,7 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
         mpsc,
     },
@@ -19,6 +19,8 @@ use std::{
 
 use fluxline_link::protocol::WRITER_PATIENCE;
 use fluxline_model::{OnPath, Result, error, fail, frame::Frame, host::notice};
+
+use parking_lot::Mutex;
 
 use super::{
     crew::{Crews, Message},
@@ -46,6 +48,15 @@ pub struct Agent {
 struct Shared {
     stopping: AtomicBool,
     crews: Arc<Crews>,
+    sending: Mutex<Vec<Weak<Sending>>>,
+}
+
+/// Lives as long as one rank's delivery to a hub.
+struct Sending {
+    target: String,
+    launch: String,
+    /// Whether a later launch wants to send what is left of this one.
+    succeeded: AtomicBool,
 }
 
 impl Agent {
@@ -85,14 +96,14 @@ impl Drop for Agent {
 /// Where one rank's frames go.
 enum Way {
     Folder(mpsc::Sender<Message>),
-    Hub(Delivery),
+    Hub(Box<Delivery>, Arc<Sending>),
 }
 
 impl Way {
     fn deliver(&self, frame: Frame, claim: Arc<Claim>) {
         match self {
             Self::Folder(crew) => drop(crew.send(Message::Frame(frame, claim))),
-            Self::Hub(delivery) => {
+            Self::Hub(delivery, _) => {
                 delivery.backlog().push(frame, Some(Box::new(move || claim.confirm())))
             }
         }
@@ -130,7 +141,33 @@ impl Shared {
             Target::Folder(run) => {
                 self.crews.join(&run, opening.clone(), options, reports.clone()).map(Way::Folder)
             }
-            hub => Delivery::start(hub, opening, options, Role::OnBehalf).map(Way::Hub),
+            hub => {
+                let sending = self.succeed(target, &opening.launch.name);
+                Ok(Way::Hub(
+                    Delivery::start(hub, opening, options, Role::OnBehalf)?.into(),
+                    sending,
+                ))
+            }
+        }
+    }
+
+    /// Has a run's earlier launches leave their spools, so that this one sends them first.
+    fn succeed(&self, target: &str, launch: &str) -> Arc<Sending> {
+        let (target, launch, begun) = (target.to_owned(), launch.to_owned(), Instant::now());
+        let own = Arc::new(Sending { target, launch, succeeded: false.into() });
+        loop {
+            let mut sending = self.sending.lock();
+            sending.retain(|other| other.strong_count() > 0);
+            let others = sending.iter().filter_map(Weak::upgrade);
+            let earlier =
+                others.filter(|other| other.target == own.target && other.launch != own.launch);
+            let waiting = earlier.inspect(|other| other.succeeded.store(true, SeqCst)).count();
+            if waiting == 0 || begun.elapsed() > LAST_SEND * 2 {
+                sending.push(Arc::downgrade(&own));
+                return own;
+            }
+            drop(sending);
+            thread::sleep(Duration::from_millis(5));
         }
     }
 
@@ -146,7 +183,7 @@ impl Shared {
         messages::send_file(socket, &memory)?;
         socket.set_read_timeout(Some(HEARTBEAT / 2))?;
         let backlog =
-            if let Way::Hub(delivery) = &way { Some(delivery.backlog().clone()) } else { None };
+            if let Way::Hub(delivery, _) = &way { Some(delivery.backlog().clone()) } else { None };
         let moving = || {
             backlog
                 .as_ref()
@@ -176,7 +213,7 @@ impl Shared {
         let closing = take_frames(socket, ring, reports, &self.stopping, |frame, claim| {
             way.deliver(frame, claim)
         })?;
-        let Way::Hub(delivery) = &way else {
+        let Way::Hub(delivery, sending) = &way else {
             closing.into_iter().for_each(|(frame, claim)| way.deliver(frame, claim));
             drop(way);
             reports.wait_for_claims();
@@ -195,7 +232,11 @@ impl Shared {
             delivery.settle(Some(LAST_SEND))?.into_iter().for_each(|advice| reports.notice(advice));
             claim.confirm();
         }
-        wait(&|| delivery.backlog().lock().health.refusal().is_some());
-        delivery.finish(Some(LAST_SEND))
+        let succeeded = || sending.succeeded.load(SeqCst);
+        wait(&|| succeeded() || delivery.backlog().lock().health.refusal().is_some());
+        match succeeded() {
+            true => delivery.settle(Some(Duration::ZERO)).map(drop),
+            false => delivery.finish(Some(LAST_SEND)),
+        }
     }
 }
