@@ -1,4 +1,4 @@
-"""Streaming over loopback, encrypted, landed and synced, beside ADIOS2 SST; and a step's latency."""
+"""Streaming over loopback, encrypted and synced, beside ADIOS2 SST; and a step's latency."""
 
 import argparse
 import mmap

@@ -1,7 +1,7 @@
 """The peer: ADIOS2's SST engine, with a reader that lands steps through h5py and syncs.
 
-Run as `sst.py write|read|receive NAME STEP_BYTES STEPS TUNING`. Each end prints the clock when its work
-begins (the writer) or ends (the reader).
+Run as `sst.py write|read|receive NAME STEP_BYTES STEPS TUNING`. Each end prints the clock when its
+work begins (the writer) or ends (the reader).
 """
 
 import os

@@ -77,12 +77,13 @@ def main() -> None:
         settle()
         rates = laps(f"{url}/long")
         rate, peer = float(np.median(rates)), max(trials[best], sst_rate(folder, best))
+        files = len(list(folder.glob("hub/long/*/*")))
         early, late = np.median(rates[:3]), np.median(rates[-3:])
         print(
             f"steps of 4 KB: Fluxline {rate:,.0f} a second, SST {peer:,.0f} ({best}): "
             f"{rate / peer:.1f}x, target 2x {verdict(rate >= 2 * peer)}\n"
             f"  {early:,.0f} at first and {late:,.0f} around step 1,000,000; "
-            f"{len(list(folder.glob('hub/long/*/*')))} files; the hub took {peak_memory(process):.0f} MB"
+            f"{files} files; the hub took {peak_memory(process):.0f} MB"
         )
         many_segments(folder / "hub" / "many")
         settle()

@@ -50,7 +50,7 @@ def test_particles_are_ordered_by_rank_and_then_by_put(place):
     with ranks_of(target, 3) as ranks:
         for counts in ([[4, 4], [0], [3]], [[1], [], [2, 0, 5]], [[0], [0], [0]]):
             parts = [[chance.normal(size=(n, 3)) for n in lengths] for lengths in counts]
-            expected.append(np.concatenate(sum(parts, [])))
+            expected.append(np.concatenate([*itertools.chain(*parts)]))
             for out, blocks in reversed(list(zip(ranks, parts, strict=True))):
                 for block in blocks:
                     out.put("x", block, dims=("particle", "axis"), append=True)
@@ -82,11 +82,11 @@ def test_a_hole_is_an_error_unless_a_fill_is_given(place):
         for out in ranks:
             out.end_step()
     run = fluxline.open(target)
-    with pytest.raises(NotFoundError, match="blocks.*fill"):
+    with pytest.raises(NotFoundError, match=r"blocks.*fill"):
         run["level1"][0, 1]
     np.testing.assert_array_equal(run["level1"].filled(np.nan)[0], expected)
     assert run.step(0)["flag"].filled(-1)[0].tolist() == [1] * 4 + [-1] * 4
-    with pytest.raises(InvalidError, match="int8.*cannot fill"):
+    with pytest.raises(InvalidError, match=r"int8.*cannot fill"):
         run["flag"].filled(np.nan)[0]
     blocks = run["level1"].blocks()
     assert [(b.rank, b.start) for b in blocks] == [(0, (0, 0)), (1, (0, 2)), (1, (5, 5))]

@@ -88,7 +88,7 @@ def test_rounding_keeps_its_bound_for_every_number(tmp_path, code, bound):
 
 def test_float32_refuses_what_it_cannot_hold(tmp_path):
     with fluxline.Writer(tmp_path / "run", reduce={"n2": {"float32": True}}) as out:
-        with pytest.raises(InvalidError, match='"n2".*float32'):
+        with pytest.raises(InvalidError, match=r'"n2".*float32'):
             out.put("n2", [1e40])
         out.put("n2", [1e30, np.inf])
         out.end_step()

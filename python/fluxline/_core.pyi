@@ -1,7 +1,6 @@
 """Types of the extension module."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray

@@ -55,8 +55,8 @@ class Writer:
 
     `resume` names a piece of work: if the run's newest launch is an unfinished one of the same
     work, it is continued after `last_step`. With `shared`, any number of writers put whole steps
-    into the one `launch` of that work, in any order. `invite` is a file to use in place of the user's
-    logins. `docs/python.md` lists the other options.
+    into the one `launch` of that work, in any order. `invite` is a file to use in place of the
+    user's logins. `docs/python.md` lists the other options.
     """
 
     def __init__(
