@@ -1,5 +1,6 @@
 """Selecting by label, and joining a signal's chunks into one series."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
@@ -52,7 +53,7 @@ def select(variable: Variable, wanted: dict[str, Any], method: Any) -> xarray.Da
         raise InvalidError(f"{variable.name!r} has no {unknown[0]!r}; it has {sorted(allowed)}")
 
     def own_axis(dim: str, length: int) -> Axis:
-        labels = _coordinate(siblings, dim, length)
+        labels = _coordinate(variable, dim, length)
         return Axis(dim, length, labels, wanted.get(dim), method)
 
     coords: dict[str, Any] = {}
@@ -92,17 +93,40 @@ def select(variable: Variable, wanted: dict[str, Any], method: Any) -> xarray.Da
         other = siblings.get(name)
         usable = other is not None and not isinstance(other, RunVariable) and name not in coords
         if usable and other is not None and set(other.dims) <= set(picks):
-            coords[name] = (other.dims, other.read([picks[dim] for dim in other.dims]), other.attrs)
+            placed = [_as_put(variable, other, dim, picks[dim]) for dim in other.dims]
+            coords[name] = (other.dims, other.read(placed), other.attrs)
     array = xarray.DataArray(values, coords, list(picks), variable.name, variable.attrs)
     return array.isel({axis.dim: axis.order for axis in axes})
 
 
-def _coordinate(siblings: Any, dim: str, length: int) -> NDArray[Any] | None:
+def _reduction(variable: Variable, dim: str) -> tuple[int, int]:
+    """Index i of a variable that was cut or thinned is index start + stride * i of what was put."""
+    attrs, axis = variable.attrs, variable.dims.index(dim) - len(variable.dims)
+    if "reduction_stride" not in attrs or dim == "step":
+        return 0, 1
+    return int(attrs["reduction_start"][axis]), int(attrs["reduction_stride"][axis])
+
+
+def _as_put(variable: Variable, coordinate: Variable, dim: str, pick: Pick) -> Pick:
+    """The indices of a coordinate that belong to these of a variable, which may be reduced."""
+    axis = coordinate.dims.index(dim) if dim in coordinate.dims else 0
+    is_alike = coordinate.shape[axis] == variable.shape[variable.dims.index(dim)]
+    start, stride = (
+        (0, 1) if is_alike or "reduction_stride" in coordinate.attrs else _reduction(variable, dim)
+    )
+    if isinstance(pick, range):
+        return range(start + pick.start * stride, start + pick.stop * stride, pick.step * stride)
+    return start + pick * stride
+
+
+def _coordinate(variable: Variable, dim: str, length: int) -> NDArray[Any] | None:
     """A vector that is named as a dimension labels it, unless it changes from step to step."""
-    variable = siblings.get(dim)
-    if variable is None or isinstance(variable, RunVariable) or variable.shape != (length,):
+    vector = variable.siblings.get(dim)
+    if vector is None or isinstance(vector, RunVariable) or vector.ndim != 1:
         return None
-    return np.asarray(variable[...])
+    pick = _as_put(variable, vector, dim, range(length))
+    is_reduced = "reduction_stride" in variable.attrs and length > 0 and pick[-1] < len(vector)
+    return vector.read([pick]) if is_reduced or len(vector) == length else None
 
 
 def _series(
@@ -116,7 +140,7 @@ def _series(
     """Reads only the chunks, and the parts of them, that the time label selects."""
     dims = signal.dims[1:]
     along = dims.index("time")
-    lengths = np.array([field.shape[along] for field in signal.forms.fields])[signal.forms.at]
+    lengths = chunk_lengths(signal, along)
     positions = positions[lengths[positions] > 0]
 
     def read_clock(chunks: NDArray[np.int64], only_first: bool) -> NDArray[Any]:
@@ -133,12 +157,25 @@ def _series(
         raise InvalidError(f"'time' does not rise from step to step; read {signal.name!r} by step")
     if label is not None:
         # One chunk more, as the nearest sample may be its first.
-        first, last = np.searchsorted(starts, _extent(label), "right")
+        first, last = np.searchsorted(starts, extent(label), "right")
         positions = positions[max(first - 1, 0) : last + 1]
     times = read_clock(positions, only_first=False)
     axes = [others.get(dim) or Axis(dim, len(times), times, label, method) for dim in dims]
+    return axes, read_joined(signal, positions, along, [axis.pick for axis in axes])
 
-    samples = np.arange(len(times))[as_index(axes[along].pick)]
+
+def chunk_lengths(signal: RunVariable, along: int) -> NDArray[np.int64]:
+    """The length of one of its own axes at each step of the run; 0 where it is absent."""
+    forms = signal.forms
+    return np.array([*(field.shape[along] for field in forms.fields), 0])[forms.at]
+
+
+def read_joined(
+    signal: RunVariable, positions: NDArray[np.int64], along: int, picks: Sequence[Pick]
+) -> NDArray[Any]:
+    """Picks from the array that the chunks at `positions` make, when joined on the axis `along`."""
+    lengths, picks, pick = chunk_lengths(signal, along), list(picks), picks[along]
+    samples = np.arange(pick.start, pick.stop, pick.step) if isinstance(pick, range) else pick
     edges = np.concatenate([[0], np.cumsum(lengths[positions])])
     cuts = np.searchsorted(samples, edges)
     wanted = [
@@ -146,11 +183,10 @@ def _series(
         for i, position in enumerate(positions)
         if cuts[i] < cuts[i + 1]
     ]
-    values = np.empty([len(axis.pick) for axis in axes], signal.dtype)
+    values = np.empty([len(pick) for pick in picks], signal.dtype)
     filled = 0
     for _, group in groupby(wanted, lambda chunk: (lengths[chunk[0]], chunk[1].tobytes())):
         same, (within, *_) = zip(*group, strict=True)
-        picks = [axis.pick for axis in axes]
         picks[along] = distinct(within, 0, lengths[same[0]])[0]
         # In batches, so that a whole shot is not held twice.
         batch = max(1, len(same) * (64 << 20) // max(values.nbytes, 1))
@@ -158,10 +194,10 @@ def _series(
             for chunk in signal.read([np.array(same[start : start + batch]), *picks]):
                 values[(slice(None),) * along + (slice(filled, filled + len(within)),)] = chunk
                 filled += len(within)
-    return axes, values
+    return values
 
 
-def _extent(label: Any) -> tuple[float, float]:
+def extent(label: Any) -> tuple[float, float]:
     """The earliest and the latest time that a label can select."""
     try:
         if not isinstance(label, slice):

@@ -1,19 +1,22 @@
-"""Opening and following a run, in a folder or on a hub."""
+"""Opening and following a run, and opening a file or tree: here or on a hub."""
 
 import difflib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fluxline import _core
-from fluxline.errors import NotFoundError
+from fluxline.errors import DeniedError, NotFoundError
+from fluxline.trees.objects import File
+from fluxline.trees.remote import RemoteSource
 from fluxline.values import Path, count, decode_attrs
 from fluxline.variables import Forms, RunVariable, StoredVariable, Variable
 
@@ -231,13 +234,46 @@ class Run(_Variables):
 
 def open(
     target: Path, *, launch: str | None = None, salvage: bool = False, invite: Path | None = None
-) -> Run:
-    """Opens the run in a folder or at `https://host:port/run`.
+) -> Any:
+    """Opens a `Run` or a `File`: a folder, an HDF5 file, or `https://host:port/path` on a hub.
 
-    `launch` shows one launch alone, superseded or not. A run with missing steps or unreadable
-    files is an error, unless `salvage` asks for what is left.
+    `launch` shows one launch of a run alone, superseded or not. A run with missing steps or
+    unreadable files is an error, unless `salvage` asks for what is left.
     """
+    as_run = partial(open_run, target, launch=launch, salvage=salvage, invite=invite)
+    as_tree = partial(open_tree, target, invite)
+    likely_tree = _core.likely_tree(os.fspath(target))
+    if launch is not None or likely_tree is None:
+        return as_tree() if launch is None and os.path.isfile(target) else as_run()
+    # Only the hub knows which it is. A right guess saves round trips.
+    first, second = (as_tree, as_run) if likely_tree else (as_run, as_tree)
+    try:
+        return first()
+    except (NotFoundError, DeniedError) as error:
+        with suppress(NotFoundError, type(error)):
+            return second()
+        raise error from None
+
+
+def open_run(
+    target: Path, *, launch: str | None = None, salvage: bool = False, invite: Path | None = None
+) -> Run:
     return Run(_core.Source(os.fspath(target), invite), launch, salvage)
+
+
+def open_tree(target: Path, invite: Path | None = None) -> File:
+    if _core.likely_tree(name := os.fspath(target)) is None:
+        # Only a local file needs h5py, which is slow to import.
+        from fluxline.trees.hdf5 import Hdf5Source
+
+        return File(Hdf5Source(os.path.abspath(name), name), os.path.abspath(name))
+    source = RemoteSource(name, invite)
+    return File(source, source.target, invite)
+
+
+def free_space(target: Path, invite: Path | None = None) -> int | None:
+    """The bytes left on the disk where a run would land. A relay cannot tell."""
+    return _core.free_space(os.fspath(target), invite)
 
 
 def follow(

@@ -18,6 +18,7 @@ use fluxline_model::{
     summary::{BlockSummary, BlocksRequest},
     timeline::{Next, Place, Timeline},
 };
+use fluxline_remote::Steps;
 
 use crate::{
     Target,
@@ -36,7 +37,7 @@ pub struct Source {
 
 enum Way {
     Folder(Catalog),
-    Hub(Client),
+    Hub(Arc<Client>, Steps),
 }
 
 impl Source {
@@ -53,7 +54,10 @@ impl Source {
     ) -> Arc<Self> {
         let way = match &target {
             Target::Folder(path) => Way::Folder(Catalog::new(path.clone(), None)),
-            Target::Hub(address) => Way::Hub(Client::new(address.clone(), invites)),
+            Target::Hub(address) => {
+                let client = Arc::new(Client::new(address.clone(), invites));
+                Way::Hub(client.clone(), Steps::new(client))
+            }
         };
         Arc::new(Self { target, way, patience })
     }
@@ -61,9 +65,11 @@ impl Source {
     /// What is new since `cursor`, after waiting up to `wait` for something to be.
     fn update(&self, cursor: &Cursor, wait: Duration) -> Result<Update> {
         match &self.way {
-            Way::Hub(client) => {
+            Way::Hub(client, steps) => {
                 let wait_ms = wait.as_millis() as u64;
-                client.call(Route::Listing, &ListingRequest { cursor: cursor.clone(), wait_ms })
+                client
+                    .call(Route::Listing, &ListingRequest { cursor: cursor.clone(), wait_ms })
+                    .inspect(|update| steps.note(update))
             }
             Way::Folder(catalog) => {
                 let begun = Instant::now();
@@ -89,7 +95,7 @@ impl Source {
             fail!(Invalid, "the slice has {} bytes, not {}", slice.bytes(), out.len());
         }
         // A hub streams a part of any size. Locally, parts let the user interrupt.
-        let most = if matches!(self.way, Way::Hub(_)) { u64::MAX } else { 256 << 20 };
+        let most = if matches!(self.way, Way::Hub(..)) { u64::MAX } else { 256 << 20 };
         for (index, part) in slice.parts(most).enumerate() {
             if index > 0 {
                 check_interrupt()?;
@@ -97,9 +103,7 @@ impl Source {
             let out = out.split_off_mut(..part.bytes() as usize).unwrap_or_default();
             match &self.way {
                 Way::Folder(catalog) => catalog.read(&part, out)?,
-                Way::Hub(client) => {
-                    persistently(self.patience, || client.call_into(Route::Slice, &part, out))?
-                }
+                Way::Hub(_, steps) => persistently(self.patience, || steps.read(&part, out))?,
             }
         }
         Ok(())
@@ -114,7 +118,7 @@ impl Source {
             let part = BlocksRequest { launch, variable, steps: steps.to_vec() };
             found.append(&mut match &self.way {
                 Way::Folder(catalog) => catalog.summaries(&part)?,
-                Way::Hub(client) => {
+                Way::Hub(client, _) => {
                     persistently(self.patience, || client.call(Route::Blocks, &part))?
                 }
             });
@@ -125,7 +129,7 @@ impl Source {
     /// The runs at and below the target.
     pub fn runs(&self) -> Result<Vec<RunSummary>> {
         match (&self.way, &self.target) {
-            (Way::Hub(client), _) => client.call(Route::Runs, &()),
+            (Way::Hub(client, _), _) => client.call(Route::Runs, &()),
             (_, Target::Folder(path)) => survey(path, None),
             _ => Ok(Vec::new()),
         }
@@ -135,7 +139,7 @@ impl Source {
     pub fn verify(&self, progress: &mut dyn FnMut(u64, u64) -> Result<()>) -> Result<Report> {
         match &self.way {
             Way::Folder(catalog) => verify_run(catalog, progress),
-            Way::Hub(client) => client.call(Route::Verify, &()),
+            Way::Hub(client, _) => client.call(Route::Verify, &()),
         }
         .map_err(|cause| {
             if cause.kind == Kind::NotFound { cause.about(&self.target) } else { cause }
@@ -146,7 +150,7 @@ impl Source {
     pub fn resumption(&self, work: &str) -> Result<Option<Resumption>> {
         match &self.way {
             Way::Folder(catalog) => Ok(catalog.timeline()?.resumption(work)),
-            Way::Hub(client) => client.call(Route::Resumption, &work),
+            Way::Hub(client, _) => client.call(Route::Resumption, &work),
         }
     }
 }

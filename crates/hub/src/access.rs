@@ -26,7 +26,7 @@ pub struct Gate {
     pub tokens: Tokens,
 }
 
-/// How invites recognise the hub, as it last started: "host NAME" or "fingerprint HASH".
+/// How invites recognise the hub, as it last started: "host NAME" or "fingerprint HASH PIN".
 const RECOGNITION_FILE: &str = "recognition";
 
 impl Gate {
@@ -55,7 +55,7 @@ impl Gate {
         };
         let recognition = match site.and_then(|site| site.host.as_ref()) {
             Some(host) => format!("host {}", host.to_ascii_lowercase()),
-            None => format!("fingerprint {}", identity.fingerprint),
+            None => format!("fingerprint {} {}", identity.fingerprint, identity.pin),
         };
         // A hub must start again on a full disk, so it writes only what has changed.
         let path = self.state.join(RECOGNITION_FILE);
@@ -68,10 +68,12 @@ impl Gate {
     fn invite_with(&self, token: String, access: Access, prefix: &str) -> Result<Invite> {
         let path = self.state.join(RECOGNITION_FILE);
         let recognition = std::fs::read_to_string(&path).on("read", &path)?;
-        let field = |name| recognition.strip_prefix(name).map(str::to_owned);
+        let field =
+            |name, nth| Some(recognition.strip_prefix(name)?.split(' ').nth(nth)?.to_owned());
         Ok(Invite {
-            fingerprint: field("fingerprint "),
-            host: field("host "),
+            fingerprint: field("fingerprint ", 0),
+            pin: field("fingerprint ", 1),
+            host: field("host ", 0),
             token,
             access,
             prefix: prefix.to_owned(),
@@ -120,7 +122,8 @@ impl Gate {
             );
         }
         let current = self.invite_with(known.token.clone(), known.access, &known.prefix)?;
-        let outdated = (&current.fingerprint, &current.host) != (&known.fingerprint, &known.host);
+        let outdated = (&current.fingerprint, &current.pin, &current.host)
+            != (&known.fingerprint, &known.pin, &known.host);
         outdated.then(|| current.write(path)).transpose().map(|_| outdated)
     }
 }

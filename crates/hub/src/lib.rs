@@ -10,5 +10,8 @@ mod routes;
 mod runs;
 mod server;
 mod status;
+mod trees;
 
+pub use root::free_space;
 pub use server::{Server, Settings};
+pub use trees::{WorkerSettings, find_files};

@@ -4,11 +4,52 @@ use std::path::{Path, PathBuf};
 
 use fluxline_flow::folder::is_inside;
 use fluxline_model::{OnPath, Result, fail, names::RunPath};
-use fluxline_store::disk::create_folder;
+use fluxline_store::disk::{create_folder, disk_space};
+use serde::Serialize;
 
 /// Holds the hub's key and tokens. No run's path can name it, as it is hidden.
 pub fn state_folder(root: &Path) -> PathBuf {
     root.join(".fluxline")
+}
+
+/// The bytes that can be written at `path`, which need not exist yet.
+pub fn free_space(path: &Path) -> Result<u64> {
+    Ok(disk_space(path.ancestors().find(|path| path.exists()).unwrap_or(path))?.0)
+}
+
+/// The files that a token may read: those below `folder`, except the hidden ones below `root`.
+#[derive(Clone, Serialize)]
+pub struct Bounds {
+    root: PathBuf,
+    folder: PathBuf,
+}
+
+impl Bounds {
+    /// `path` is canonical.
+    pub fn allow(&self, path: &Path) -> bool {
+        let visible =
+            |rest: &Path| rest.iter().all(|name| !name.as_encoded_bytes().starts_with(b"."));
+        path.starts_with(&self.folder) && path.strip_prefix(&self.root).is_ok_and(visible)
+    }
+
+    /// Where `path` truly is. What lies out of bounds is refused alike, whether or not it exists.
+    pub fn check(&self, path: &Path, name: &RunPath) -> Result<PathBuf> {
+        let real = path.canonicalize();
+        let nearest = || path.ancestors().find(|path| path.symlink_metadata().is_ok());
+        let towards = |path: &Path| self.allow(path) || self.folder.starts_with(path);
+        match real {
+            Ok(real) if self.allow(&real) => Ok(real),
+            Err(_)
+                if nearest().and_then(|p| p.canonicalize().ok()).is_some_and(|p| towards(&p)) =>
+            {
+                fail!(NotFound, "there is nothing at {name}; `fluxline ls` lists what a hub has")
+            }
+            _ => fail!(
+                Denied,
+                "{name} leads out of what the token may read; ask the hub's operator to move the data in"
+            ),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -34,6 +75,11 @@ impl Root {
             );
         }
         Ok(path)
+    }
+
+    pub fn bounds(&self, prefix: &RunPath) -> Bounds {
+        let folder = self.path.join(prefix.as_str());
+        Bounds { root: self.path.clone(), folder: folder.canonicalize().unwrap_or(folder) }
     }
 
     /// Clients know nothing of where the root is, and should not learn it from errors.

@@ -14,15 +14,22 @@ use fluxline_link::protocol::{
 use fluxline_model::{Error, Result, error, fail, names::RunPath, record};
 use fluxline_store::disk::disk_space;
 use http_body_util::{BodyExt, Limited};
-use hyper::{Request, Response, body::Incoming, header};
+use hyper::{
+    Request, Response,
+    body::Incoming,
+    header::{self, HeaderValue},
+    http::request::Parts,
+};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
 use crate::{
     intake,
-    runs::{blocking, patiently},
+    root::free_space,
+    runs::{blocking, patiently, patiently_encoded},
     server::{Caller, Duty, MEMORY_BYTES, Shared},
+    trees::{find_files, plain},
 };
 
 /// One connection's client.
@@ -45,7 +52,7 @@ pub async fn answer(
     let (path, metrics) = (head.uri.path(), head.uri.path() == "/metrics");
     let done = async {
         if path == "/health" {
-            return Ok((whole_body("ok\n"), "text/plain"));
+            return Ok(reply(whole_body("ok\n"), "text/plain"));
         } else if visitor.turned_away {
             fail!(
                 Unreachable,
@@ -64,9 +71,14 @@ pub async fn answer(
             .map_or("", |b| b.1.trim())
             .to_owned();
         let mut caller = Caller { peer: visitor.peer, token, holder: String::new(), route, run };
-        caller.holder = shared.authorize(&caller)?;
+        let grant = shared.authorize(&caller)?;
+        caller.holder = format!("token {} ({})", grant.id, grant.name);
         if route != Route::Frames && visitor.logged.lock().insert(caller.to_string()) {
             shared.log.say(&caller);
+        }
+        let prefix = RunPath::parse(&grant.prefix)?;
+        if matches!(route, Route::Info | Route::Data | Route::Search | Route::Bytes) {
+            return for_any_client(&shared, caller, prefix, &head).await;
         }
         let Some(body) = body.take().filter(|_| !metrics) else {
             let held = (MEMORY_BYTES - shared.memory.available_permits()) as u64;
@@ -75,21 +87,18 @@ pub async fn answer(
                 disk_space(&shared.root.path)?.0,
                 &shared.duty.forwarding(&caller.run),
             );
-            return Ok((whole_body(text), "text/plain; version=0.0.4"));
+            return Ok(reply(whole_body(text), "text/plain; version=0.0.4"));
         };
-        let kind = if matches!(route, Route::Frames | Route::Status) {
+        let kind = if matches!(route, Route::Frames | Route::Status | Route::Files | Route::OpenApi)
+        {
             "application/json"
         } else {
             "application/octet-stream"
         };
-        Ok((dispatch(shared.clone(), caller, body).await?, kind))
+        Ok(reply(dispatch(shared.clone(), caller, prefix, body).await?, kind))
     };
-    let reply = Response::builder();
     match done.await {
-        Ok((body, kind)) => reply
-            .header(header::CONTENT_TYPE, kind)
-            .header(header::TRAILER, ERROR_TRAILER)
-            .body(body),
+        Ok(reply) => reply,
         Err(cause) => {
             shared.status.refusals.fetch_add(1, Relaxed);
             let path: String = path.chars().take(300).collect();
@@ -99,11 +108,37 @@ pub async fn answer(
                 let _ = timeout(HEARTBEAT, body.frame()).await;
             }
             let line = json_line(&Error { message: shared.root.hide(&cause.message), ..cause });
-            let reply = reply.status(status_of(&cause)).header(header::CONNECTION, "close");
-            reply.header(header::CONTENT_TYPE, "application/json").body(whole_body(line))
+            let mut refusal = reply(whole_body(line), "application/json");
+            *refusal.status_mut() = status_of(&cause);
+            refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            refusal
         }
     }
-    .unwrap_or_else(|_| Response::new(whole_body("")))
+}
+
+pub fn reply(body: Body, kind: &'static str) -> Response<Body> {
+    let mut reply = Response::new(body);
+    let headers = [(header::CONTENT_TYPE, kind), (header::TRAILER, ERROR_TRAILER)];
+    reply.headers_mut().extend(headers.map(|(name, text)| (name, HeaderValue::from_static(text))));
+    reply
+}
+
+fn no_data() -> Error {
+    error!(Invalid, "this is a relay, which keeps no runs; read from the hub behind it")
+}
+
+async fn for_any_client(
+    shared: &Shared,
+    caller: Caller,
+    prefix: RunPath,
+    head: &Parts,
+) -> Result<Response<Body>> {
+    let Duty::Hub { trees, .. } = &shared.duty else { return Err(no_data()) };
+    let place = trees.find(caller.run, prefix).await?;
+    match caller.route {
+        Route::Bytes => plain::bytes(place, &head.headers),
+        route => plain::answer(trees.clone(), place, route, head.uri.query().unwrap_or("")).await,
+    }
 }
 
 async fn read_request<T: DeserializeOwned>(body: Incoming) -> Result<T> {
@@ -118,7 +153,12 @@ async fn read_request<T: DeserializeOwned>(body: Incoming) -> Result<T> {
     record::decode(&whole.ok_or_else(too_much)?.to_bytes(), "request")
 }
 
-async fn dispatch(shared: Arc<Shared>, caller: Caller, body: Incoming) -> Result<Body> {
+async fn dispatch(
+    shared: Arc<Shared>,
+    caller: Caller,
+    prefix: RunPath,
+    body: Incoming,
+) -> Result<Body> {
     let (root, run) = (shared.root.clone(), caller.run.clone());
     let runs = match (caller.route, &shared.duty) {
         (Route::Frames, _) => return intake::receive(shared, caller, body).await,
@@ -134,14 +174,43 @@ async fn dispatch(shared: Arc<Shared>, caller: Caller, body: Incoming) -> Result
             let (relay, work): (_, String) = (relay.clone(), read_request(body).await?);
             return patiently(&root, blocking(move || relay.resumption(&run, &work))).await;
         }
-        (_, Duty::Relay(_)) => {
-            fail!(Invalid, "this is a relay, which keeps no runs; read from the hub behind it")
+        (Route::Space, duty) => {
+            read_request::<()>(body).await?;
+            let folder =
+                matches!(duty, Duty::Hub { .. }).then(|| root.resolve(&run, None)).transpose()?;
+            return patiently(
+                &root,
+                blocking(move || folder.as_deref().map(free_space).transpose()),
+            )
+            .await;
+        }
+        (Route::OpenApi, _) => return Ok(whole_body(plain::OPENAPI)),
+        (_, Duty::Relay(_)) => return Err(no_data()),
+        (Route::Tree, Duty::Hub { trees, .. }) => {
+            let (trees, question) = (trees.clone(), read_request(body).await?);
+            let answer =
+                async move { trees.answer(&trees.find(run, prefix).await?, question).await };
+            return patiently(&root, answer).await;
+        }
+        (Route::Values, Duty::Hub { trees, .. }) => {
+            let order = read_request(body).await?;
+            return trees.clone().values(trees.find(run, prefix).await?, order);
         }
         (_, Duty::Hub { runs, .. }) => runs.clone(),
     };
     let folder = root.resolve(&run, None)?;
     match caller.route {
-        Route::Slice => runs.slice(folder, read_request(body).await?),
+        Route::Slice => runs.slices(folder, vec![read_request(body).await?]),
+        Route::Slices => runs.slices(folder, read_request(body).await?),
+        Route::Files => {
+            let _ = timeout(HUB_PATIENCE, Limited::new(body, 16).collect()).await;
+            let list = blocking(move || {
+                let bounds = root.bounds(&prefix);
+                bounds.check(&folder, &run)?;
+                Ok(json_line(&find_files(&folder, &|path| bounds.allow(path), usize::MAX)))
+            });
+            patiently_encoded(&shared.root, list).await
+        }
         Route::Blocks => {
             let request = read_request(body).await?;
             patiently(&root, blocking(move || runs.get(folder).catalog.summaries(&request))).await

@@ -27,9 +27,9 @@ use crate::root::Root;
 /// Runs whose catalogues stay in memory while nobody reads them.
 const IDLE_RUNS: usize = 64;
 /// What one reader, however slow, makes the hub hold is a few times this.
-const PART_BYTES: u64 = 512 << 10;
+pub const PART_BYTES: u64 = 512 << 10;
 /// A reader that takes nothing for this long is dropped.
-const READER_PATIENCE: Duration = Duration::from_secs(600);
+pub const READER_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Run {
     pub catalog: Catalog,
@@ -107,14 +107,14 @@ impl Runs {
         }
     }
 
-    /// Streams a slice a part at a time, so that memory does not grow with it.
-    pub fn slice(&self, folder: PathBuf, slice: Slice) -> Result<Body> {
-        slice.validate()?;
+    /// Streams slices a part at a time, so that memory does not grow with them.
+    pub fn slices(&self, folder: PathBuf, slices: Vec<Slice>) -> Result<Body> {
+        slices.iter().try_for_each(|slice| slice.validate().map(drop))?;
         let run = self.get(folder);
         let (mut stream, body) = Streamed::new(1);
         let root = self.root.clone();
         tokio::spawn(async move {
-            for part in slice.parts(PART_BYTES) {
+            for part in slices.into_iter().flat_map(|slice| slice.parts(PART_BYTES)) {
                 let run = run.clone();
                 let read = blocking(move || {
                     let mut bytes = vec![0; part.bytes() as usize];
@@ -133,7 +133,7 @@ impl Runs {
     }
 }
 
-fn trailers(root: &Root, cause: Error) -> HeaderMap {
+pub fn trailers(root: &Root, cause: Error) -> HeaderMap {
     let mut trailers = HeaderMap::new();
     trailers.insert(
         ERROR_TRAILER,
@@ -147,7 +147,14 @@ pub async fn patiently<T: Serialize + Send>(
     root: &Root,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<Body> {
-    let mut work = Box::pin(async { record::encode(&work.await?) });
+    patiently_encoded(root, async { record::encode(&work.await?).map(Bytes::from) }).await
+}
+
+pub async fn patiently_encoded(
+    root: &Root,
+    work: impl Future<Output = Result<Bytes>> + Send + 'static,
+) -> Result<Body> {
+    let mut work = Box::pin(work);
     if let Ok(done) = timeout(LONGEST_POLL + HEARTBEAT, &mut work).await {
         return done.map(whole_body);
     }
@@ -155,7 +162,7 @@ pub async fn patiently<T: Serialize + Send>(
     tokio::spawn(async move {
         loop {
             match timeout(HEARTBEAT, &mut work).await {
-                Ok(Ok(bytes)) => return drop(stream.send_data(bytes.into()).await),
+                Ok(Ok(bytes)) => return drop(stream.send_data(bytes).await),
                 Ok(Err(cause)) => return drop(stream.send_trailers(trailers(&root, cause)).await),
                 Err(_) if stream.send_data(Bytes::from_static(b"\n")).await.is_err() => return,
                 Err(_) => {}

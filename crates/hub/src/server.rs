@@ -15,6 +15,7 @@ use fluxline_link::{
     Address,
     connection::{READ_BUFFER, WRITE_BUFFER},
     protocol::{HUB_PATIENCE, Route, Stats},
+    tokens::Grant,
 };
 use fluxline_model::{OnPath, Opening, Result, buffer::Pool, error, fail, names::RunPath};
 use hyper::{server::conn::http1, service::service_fn};
@@ -39,6 +40,7 @@ use crate::{
     routes::{self, Visitor},
     runs::Runs,
     status::Status,
+    trees::{Trees, WorkerSettings},
 };
 
 /// For frames that have arrived and are not yet on disk. Beyond it, connections wait.
@@ -52,11 +54,12 @@ pub struct Settings {
     pub certificate: Option<SiteCertificate>,
     /// Makes it a relay to these hubs, sending with these options.
     pub forward: Option<(Vec<Address>, Options)>,
+    pub workers: WorkerSettings,
     pub log: bool,
 }
 
 pub enum Duty {
-    Hub { root: Root, runs: Arc<Runs>, landers: Arc<Landers> },
+    Hub { root: Root, runs: Arc<Runs>, landers: Arc<Landers>, trees: Arc<Trees> },
     Relay(Arc<Relay>),
 }
 
@@ -106,11 +109,12 @@ impl fmt::Display for Caller {
 }
 
 impl Shared {
-    /// Returns the name to log the caller under.
-    pub fn authorize(&self, caller: &Caller) -> Result<String> {
+    pub fn authorize(&self, caller: &Caller) -> Result<Grant> {
         let grant = self.gate.tokens.authenticate(&caller.token)?;
-        grant.check(caller.route.needs(), &caller.run)?;
-        Ok(format!("token {} ({})", grant.id, grant.name))
+        if caller.route != Route::OpenApi {
+            grant.check(caller.route.needs(), &caller.run)?;
+        }
+        Ok(grant)
     }
 }
 
@@ -149,7 +153,9 @@ impl Server {
                 let landers = Landers::new(runs.clone(), log);
                 let (recovering, path) = (landers.clone(), root.path.clone());
                 runtime.spawn_blocking(move || recovering.recover(&path));
-                Duty::Hub { root: root.clone(), runs, landers }
+                let trees = Trees::new(root.clone(), settings.workers);
+                runtime.spawn(trees.clone().get_ready());
+                Duty::Hub { root: root.clone(), runs, landers, trees }
             }
         };
         let (status, pool, memory) =
@@ -282,9 +288,12 @@ async fn tidy(shared: Arc<Shared>) {
         if shared.status.connections.load(Relaxed) == 0 {
             shared.pool.trim(MEMORY_BYTES / 2);
         }
-        if let Duty::Relay(relay) = &shared.duty {
-            let relay = relay.clone();
-            let _ = tokio::task::spawn_blocking(move || relay.tidy()).await;
+        match &shared.duty {
+            Duty::Hub { trees, .. } => trees.sources.tidy(),
+            Duty::Relay(relay) => {
+                let relay = relay.clone();
+                let _ = tokio::task::spawn_blocking(move || relay.tidy()).await;
+            }
         }
     }
 }

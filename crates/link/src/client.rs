@@ -1,6 +1,6 @@
 //! Blocking requests to a hub, over connections that are kept for the next one.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use fluxline_model::{
@@ -51,21 +51,39 @@ struct Line {
     process: u32,
 }
 
+/// Called now and then during a wait, which its error ends.
+pub type Watch<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
 pub struct Client {
     pub address: Address,
     invites: Vec<Invite>,
     idle: Mutex<Vec<Line>>,
+    quickest: Mutex<Option<Duration>>,
 }
 
 impl Client {
     /// Without `invites`, the user's are used.
     pub fn new(address: Address, invites: Vec<Invite>) -> Self {
-        Self { address, invites, idle: Mutex::default() }
+        Self { address, invites, idle: Mutex::default(), quickest: Mutex::default() }
+    }
+
+    /// The shortest wait for the hub so far.
+    pub fn round_trip(&self) -> Duration {
+        self.quickest.lock().unwrap_or_default()
+    }
+
+    fn waited(&self, time: Duration) {
+        let mut quickest = self.quickest.lock();
+        *quickest = Some(quickest.map_or(time, |before| before.min(time)));
     }
 
     pub fn fetch(&self, route: Route, request: &impl Serialize) -> Result<Vec<u8>> {
+        self.collect(route, request, &check_interrupt)
+    }
+
+    fn collect(&self, route: Route, request: &impl Serialize, watch: Watch) -> Result<Vec<u8>> {
         let mut reply = Vec::new();
-        self.stream(route, request, |bytes| {
+        self.stream(route, request, watch, |bytes| {
             reply.extend_from_slice(bytes);
             Ok(())
         })?;
@@ -73,15 +91,30 @@ impl Client {
     }
 
     pub fn call<T: DeserializeOwned>(&self, route: Route, request: &impl Serialize) -> Result<T> {
-        let reply = self.fetch(route, request)?;
+        self.call_with(route, request, &check_interrupt)
+    }
+
+    pub fn call_with<T: DeserializeOwned>(
+        &self,
+        route: Route,
+        request: &impl Serialize,
+        watch: Watch,
+    ) -> Result<T> {
+        let reply = self.collect(route, request, watch)?;
         // The hub sends blank lines while it works on a long answer.
         let blank = reply.iter().take_while(|&&byte| byte == b'\n').count();
         record::decode(&reply[blank..], "reply from the hub")
     }
 
-    pub fn call_into(&self, route: Route, request: &impl Serialize, out: &mut [u8]) -> Result<()> {
+    pub fn call_into(
+        &self,
+        route: Route,
+        request: &impl Serialize,
+        out: &mut [u8],
+        watch: Watch,
+    ) -> Result<()> {
         let mut left = out;
-        self.stream(route, request, |bytes| {
+        self.stream(route, request, watch, |bytes| {
             let part = left.split_off_mut(..bytes.len());
             part.ok_or_else(|| error!(Damaged, "the hub sent too much"))?.copy_from_slice(bytes);
             Ok(())
@@ -92,10 +125,11 @@ impl Client {
         Ok(())
     }
 
-    fn stream(
+    pub fn stream(
         &self,
         route: Route,
         request: &impl Serialize,
+        watch: Watch,
         sink: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let request = Bytes::from(record::encode(request)?);
@@ -111,7 +145,7 @@ impl Client {
         line.reactor.run(async {
             tokio::select! {
                 done = self.exchange(&mut line.connection, route, request, sink) => done,
-                interrupted = interruption() => interrupted,
+                interrupted = interruption(watch) => interrupted,
             }
         })?;
         self.idle.lock().push(line);
@@ -128,7 +162,7 @@ impl Client {
         let address = &self.address;
         // Values may have to come from a cold disk.
         let patience = match route {
-            Route::Slice => Duration::from_secs(30),
+            Route::Slice | Route::Slices | Route::Values => Duration::from_secs(30),
             _ => WRITER_PATIENCE + LONGEST_POLL,
         };
         let mut body = loop {
@@ -137,11 +171,13 @@ impl Client {
                 Some(connection) => connection,
                 None => kept.insert(Connection::open(address, &self.invites).await?),
             };
+            self.waited(connection.round_trip);
+            let begun = Instant::now();
             let asked = connection.request(route, whole_body(request.clone()));
             match within(address, patience, asked).await {
                 // The hub closes connections that idle.
                 Err(cause) if cause.kind == Kind::Unreachable && !fresh => *kept = None,
-                reply => break reply?,
+                reply => break reply.inspect(|_| self.waited(begun.elapsed()))?,
             }
         };
         loop {
@@ -163,9 +199,9 @@ impl Drop for Client {
     }
 }
 
-async fn interruption() -> Result<()> {
+async fn interruption(watch: Watch<'_>) -> Result<()> {
     loop {
         tokio::time::sleep(INTERRUPT_PERIOD).await;
-        check_interrupt()?;
+        watch()?;
     }
 }

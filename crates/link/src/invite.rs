@@ -20,6 +20,8 @@ pub struct Invite {
     pub fingerprint: Option<String>,
     /// In place of a fingerprint: the name on a certificate that the system trusts.
     pub host: Option<String>,
+    /// Beside a fingerprint, for curl, which can pin a key but not a certificate.
+    pub pin: Option<String>,
     pub token: String,
     /// What the token allows, so that a client with several picks the right one.
     #[serde(default)]

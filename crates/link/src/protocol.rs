@@ -38,10 +38,20 @@ pub enum Route {
     Verify,
     Status,
     Blocks,
+    Slices,
+    Space,
+    Files,
+    Tree,
+    Values,
+    Info,
+    Data,
+    Search,
+    Bytes,
+    OpenApi,
 }
 
 impl Route {
-    const NAMED: [(Self, &str); 8] = [
+    const NAMED: [(Self, &str); 18] = [
         (Self::Frames, "frames"),
         (Self::Resumption, "resumption"),
         (Self::Listing, "listing"),
@@ -50,6 +60,16 @@ impl Route {
         (Self::Verify, "verify"),
         (Self::Status, "status"),
         (Self::Blocks, "blocks"),
+        (Self::Slices, "slices"),
+        (Self::Space, "space"),
+        (Self::Files, "files"),
+        (Self::Tree, "tree"),
+        (Self::Values, "values"),
+        (Self::Info, "info"),
+        (Self::Data, "data"),
+        (Self::Search, "search"),
+        (Self::Bytes, "bytes"),
+        (Self::OpenApi, "openapi.json"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -57,7 +77,11 @@ impl Route {
     }
 
     pub fn needs(self) -> Access {
-        if matches!(self, Self::Frames | Self::Resumption) { Access::Write } else { Access::Read }
+        if matches!(self, Self::Frames | Self::Resumption | Self::Space) {
+            Access::Write
+        } else {
+            Access::Read
+        }
     }
 
     pub fn uri(self, run: &RunPath) -> String {

@@ -2,6 +2,8 @@
 
 use std::{path::Path, sync::Arc};
 
+use ::aws_lc_rs::digest::{SHA256, digest};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use fluxline_model::{OnPath, Result, error};
 use parking_lot::Mutex;
 use tokio_rustls::rustls::{
@@ -12,6 +14,7 @@ use tokio_rustls::rustls::{
     },
     crypto::{CryptoProvider, aws_lc_rs, verify_tls13_signature},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
 };
 
 use crate::secret::{sha256, write_private};
@@ -36,6 +39,8 @@ fn aes_128() -> rustls::SupportedCipherSuite {
 pub struct Identity {
     pub config: Arc<ServerConfig>,
     pub fingerprint: String,
+    /// The public key's hash, as curl's `--pinnedpubkey` takes it.
+    pub pin: String,
 }
 
 impl Identity {
@@ -58,8 +63,12 @@ impl Identity {
         let certificates = CertificateDer::pem_slice_iter(&std::fs::read(chain).on("read", chain)?)
             .collect::<std::result::Result<Vec<_>, _>>()
             .unwrap_or_default();
-        let fingerprint =
-            sha256(certificates.first().ok_or_else(|| unusable(chain, "certificate"))?);
+        let leaf = certificates.first().ok_or_else(|| unusable(chain, "certificate"))?;
+        let parsed =
+            ParsedCertificate::try_from(leaf).map_err(|_| unusable(chain, "certificate"))?;
+        let hash = digest(&SHA256, &parsed.subject_public_key_info());
+        let (fingerprint, pin) =
+            (sha256(leaf), format!("sha256//{}", BASE64_STANDARD.encode(hash)));
         let private = PrivateKeyDer::from_pem_slice(&std::fs::read(key).on("read", key)?)
             .map_err(|_| unusable(key, "private key"))?;
         let mut config = ServerConfig::builder_with_provider(provider())
@@ -69,7 +78,7 @@ impl Identity {
             })
             .map_err(|cause| unusable(key, &format!("key for {} ({cause})", chain.display())))?;
         config.send_tls13_tickets = 0;
-        Ok(Self { config: Arc::new(config), fingerprint })
+        Ok(Self { config: Arc::new(config), fingerprint, pin })
     }
 }
 

@@ -4,6 +4,7 @@ mod calls;
 mod operations;
 mod reader;
 mod spectral;
+mod trees;
 mod values;
 mod writer;
 
@@ -16,5 +17,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     operations::register(module)?;
     reader::register(module)?;
     spectral::register(module)?;
+    trees::register(module)?;
     writer::register(module)
 }

@@ -1,10 +1,10 @@
 //! Bindings of what operators do: serving, tokens, status, and looking after spools.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use fluxline_flow::{Options, Target, spool::Leftover, verify};
 use fluxline_hub::{
-    Settings,
+    Settings, WorkerSettings,
     access::{Gate, SiteCertificate},
 };
 use fluxline_link::{Address, Invite, client::Client, protocol::Route, tokens::Access};
@@ -42,6 +42,7 @@ struct Server {
 #[pymethods]
 impl Server {
     /// `forward` makes it a relay: the hubs' addresses, invites for them, and options.
+    /// `workers`: their command and environment, the mounts, how many, and their timeout.
     #[new]
     fn new(
         py: Python<'_>,
@@ -49,8 +50,12 @@ impl Server {
         invite: Option<PathBuf>,
         certificate: Option<(PathBuf, PathBuf, Option<String>)>,
         forward: Option<(Vec<String>, Vec<PathBuf>, Given)>,
+        workers: (Vec<OsString>, Given, Vec<String>, usize, f64),
     ) -> PyResult<Self> {
         let (root, listen, log) = serving;
+        let (command, environment, mounts, count, seconds) = workers;
+        let timeout = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        let workers = WorkerSettings { command, environment, mounts, count, timeout };
         let certificate =
             certificate.map(|(chain, key, host)| SiteCertificate { chain, key, host });
         let server = released(py, || {
@@ -69,6 +74,7 @@ impl Server {
                 invite,
                 certificate,
                 forward: forward.transpose()?,
+                workers,
                 log,
             })
         })?;

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from fluxline._stubs.trees import *  # noqa: F403
 from fluxline.values import Path
 
 _Options = Sequence[tuple[str, str]]
@@ -16,6 +17,7 @@ class Server:
         invite: Path | None,
         certificate: tuple[Path, Path, str | None] | None,
         forward: tuple[Sequence[str], Sequence[Path], _Options] | None,
+        workers: tuple[Sequence[str], _Options, Sequence[str], int, float],
         /,
     ) -> None: ...
     def stop(self) -> None: ...

@@ -3,43 +3,110 @@
 import json
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import fluxline
 from fluxline import _core
 from fluxline.cli.display import printable, progress, size, table
-from fluxline.errors import NotFoundError
+from fluxline.errors import DeniedError, InvalidError, NotFoundError
+from fluxline.reader import open_run
+from fluxline.trees import queries
+from fluxline.trees.encoding import is_text, nbytes
 from fluxline.variables import RunVariable, Variable
 
 Target = Annotated[str, Argument(help="A folder, or https://host:port/run.")]
 LaunchName = Annotated[str | None, Option(help="One launch alone, superseded or not.")]
 
 
-def ls(target: Target = ".", launch: LaunchName = None) -> None:
-    """List the runs in a folder or on a hub, or the steps and variables of one."""
+def ls(
+    target: Annotated[str, Argument(help="A folder, run, file or tree; here or on a hub.")] = ".",
+    launch: LaunchName = None,
+    name: Annotated[
+        str | None, Option(metavar="PATTERN", help="In a file or tree: only these names.")
+    ] = None,
+    attr: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[=PATTERN]", help="In a file or tree: only what has this attribute."),
+    ] = None,
+) -> None:
+    """List the runs and files in a folder or on a hub, or what one of them holds."""
     try:
         run = fluxline.open(target, launch=launch, salvage=True)
     except NotFoundError:
-        if launch is not None:
+        if launch is not None or (_core.likely_tree(target) and _files(target) is None):
             raise
         run = None
-    runs = json.loads(_core.Source(target, None).runs())
+    if isinstance(run, fluxline.File):
+        return _show_tree(run, name, attr or [])
+    if name is not None or attr:
+        raise InvalidError(f"--name and --attr search one file or tree, which {target} is not")
+    runs, files = json.loads(_core.Source(target, None).runs()), _files(target)
     below = [summary for summary in runs if summary["path"]]
     if run is not None:
         _show_run(run)
-    elif not below:
-        print(f"No runs at {printable(target)}")
+    elif not below and not files:
+        print(f"No runs at {printable(target)}, and no HDF5 files")
     if below:
         rows = [
             (r["path"], r["state"], r["steps"], size(r["bytes"]), r["launches"], _when(r["heard"]))
             for r in below
         ]
         table(("run", "state", "steps", "size", "launches", "last heard"), rows)
+    if files:
+        print(end="\n" if below or run is not None else "")
+        table(
+            ("file", "size", "modified"),
+            [(f["path"], size(f["bytes"]), _when(f["modified"])) for f in files],
+        )
     for summary in runs:
         if summary["problem"]:
             print(printable(f"Damaged: {summary['path']} {summary['problem']}"))
+
+
+def _files(target: str) -> list[dict[str, Any]] | None:
+    try:
+        return list(json.loads(_core.list_files(target, None)))
+    except (NotFoundError, DeniedError):
+        return None
+
+
+def _show_tree(file: fluxline.File, name: str | None, attrs: list[str]) -> None:
+    source, rows = file._handle.source, []
+    if name is None and not attrs:
+        nodes = [node for _, node in queries.walk(source, "/", links=True)]
+    else:
+        pairs = (text.partition("=") for text in attrs)
+        paths = file.search(name, {key: value if sign else None for key, sign, value in pairs})
+        nodes = [source.sketch(path) for path in paths]
+    for node in nodes:
+        kind = node.kind if node.dtype is None else "text" if is_text(node.dtype) else node.dtype
+        shape = "" if node.shape is None else " x ".join(map(str, node.shape)) or "scalar"
+        link = node.link and "-> " + ":".join(filter(None, node.link))
+        note = link or node.error or ("" if node.shape is None else size(nbytes(node)))
+        rows.append(
+            (
+                node.path,
+                kind,
+                shape,
+                ", ".join(filter(None, node.dims)),
+                queries.units(node) or "",
+                note,
+            )
+        )
+    table(("name", "type", "shape", "dims", "units", "size"), rows)
+    if name is None and not attrs:
+        _show_attrs(file.node.attrs)
+
+
+def _show_attrs(attrs: dict[str, Any]) -> None:
+    if attrs:
+        print()
+        brief = [
+            (name, " ".join(queries.as_text(value).split())[:80]) for name, value in attrs.items()
+        ]
+        table(("attribute", "value"), brief)
 
 
 def _when(time: int | datetime) -> str:
@@ -67,10 +134,7 @@ def _show_run(run: fluxline.Run) -> None:
         for launch in run.launches
     ]
     table(("launch", "state", "steps", "ranks", "last heard"), rows)
-    if attrs := run.attrs:
-        print()
-        brief = [(name, " ".join(str(value).split())[:80]) for name, value in attrs.items()]
-        table(("attribute", "value"), brief)
+    _show_attrs(run.attrs)
 
 
 def _variable_row(variable: Variable, steps: int) -> tuple[object, ...]:
@@ -96,7 +160,7 @@ def export(
     salvage: Annotated[bool, Option("--salvage", help="Go on if steps are missing.")] = False,
 ) -> None:
     """Write a run as one self-contained HDF5 file."""
-    run = fluxline.open(target, launch=launch, salvage=salvage)
+    run = open_run(target, launch=launch, salvage=salvage)
     with progress("Exporting") as advance:
         steps = run.export(file, advance)
     unfinished = "" if run.state == "closed" else f" The run is {run.state}."

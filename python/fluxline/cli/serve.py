@@ -35,9 +35,13 @@ def serve(
     certificate: Certificate = None,
     key: Key = None,
     host: Host = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="TOML: MDSplus servers, and limits for files.")
+    ] = None,
 ) -> None:
-    """Run a hub: land runs in a folder and serve them."""
-    _run(f"Serving {root}", root, listen, invite, certificate=certificate, key=key, host=host)
+    """Run a hub: land runs in a folder, and serve them and the HDF5 files there."""
+    settings = {"certificate": certificate, "key": key, "host": host, "config": config}
+    _run(f"Serving {root}", root, listen, invite, **settings)
 
 
 def relay(

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,42 @@ class Node:
     """Why it is broken."""
 
 
+class Slice(NamedTuple):
+    node: Node
+    picks: Sequence[Pick]
+    fields: Sequence[str] = ()
+    """Of a compound type; none for all."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        whole = np.dtype(self.node.dtype)
+        return np.dtype([(name, whole[name]) for name in self.fields]) if self.fields else whole
+
+    def empty(self) -> NDArray[Any]:
+        return np.empty([len(pick) for pick in self.picks], self.dtype)
+
+
+class Span(NamedTuple):
+    """The indices along an axis whose labels, in the vector at `scale`, lie in a range."""
+
+    axis: int
+    scale: str
+    start: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An HDF5 reference. `file[reference]` is its object, and `dataset[reference]` its region."""
+
+    path: str | None
+    region: dict[str, Any] | None = field(default=None, hash=False, repr=False)
+    """The selection's `shape`, and its `points` or the corners of its `blocks`."""
+
+    def __bool__(self) -> bool:
+        return self.path is not None
+
+
 class Source(ABC):
     """A tree. Its methods raise Fluxline's errors, whose kind and message reach the client."""
 
@@ -74,6 +110,48 @@ class Source(ABC):
     def read(self, node: Node, picks: Sequence[Pick]) -> NDArray[Any]:
         """Every combination of the picks, which are in bounds and not empty, as `node.dtype`."""
 
+    # The rest follows from the above. A hub's client has quicker ways.
+
+    def nodes(self, paths: Sequence[str], *, values: bool = False) -> list[Node]:
+        """`values` says that they are about to be read whole."""
+        self.expect(paths)
+        return [self.node(path) for path in paths]
+
+    def read_many(
+        self, slices: Sequence[Slice], *, any_version: bool = False
+    ) -> list[NDArray[Any]]:
+        """Raises `ConflictError` if the nodes are out of date, and describes them anew after."""
+        self.expect([wanted.node.path for wanted in slices])
+        blocks = []
+        for wanted in slices:
+            block = self.read(wanted.node, wanted.picks) if all(map(len, wanted.picks)) else None
+            if block is not None and wanted.fields:
+                block = block[list(wanted.fields)].astype(wanted.dtype)
+            blocks.append(wanted.empty() if block is None else block)
+        return blocks
+
+    def prefetch(self, slices: Sequence[Slice]) -> None:  # noqa: B027
+        """Says that these will be read."""
+
+    def has_changed(self) -> bool:
+        """Whether nodes may be out of date, though `version` has not shown it."""
+        return False
+
+    def refresh(self) -> None:  # noqa: B027
+        """Forgets what is known of the tree."""
+
+    def search(
+        self, path: str, name: str | None, attrs: Sequence[tuple[str, str | None]]
+    ) -> list[str]:
+        from fluxline.trees.queries import search
+
+        return search(self, path, name, attrs)
+
+    def span(self, path: str, dim: str, low: float, high: float) -> Span:
+        from fluxline.trees.queries import span
+
+        return span(self, path, dim, low, high)
+
     def close(self) -> None:  # noqa: B027
         """Releases files and connections."""
 
@@ -82,3 +160,9 @@ def join(group: str, name: str) -> str:
     """The path of `name`, which is taken from the root if it begins with a slash."""
     parts = (name if name.startswith("/") else f"{group}/{name}").split("/")
     return "/" + "/".join(part for part in parts if part not in ("", "."))
+
+
+def is_bare_dimension(attrs: dict[str, Any]) -> bool:
+    """netCDF-4 stands a dataset without values in for a dimension that has no coordinate."""
+    name = attrs.get("NAME")
+    return isinstance(name, bytes) and name.startswith(b"This is a netCDF dimension but not")

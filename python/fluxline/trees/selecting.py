@@ -1,0 +1,106 @@
+"""Selecting from a dataset by the labels in its dimension scales or its time base."""
+
+import posixpath
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import xarray
+from numpy.typing import NDArray
+
+from fluxline.errors import InvalidError
+from fluxline.indexing import as_index
+from fluxline.labels import Axis, extent
+from fluxline.trees.encoding import is_text
+from fluxline.trees.queries import as_text, axis_names, describe, find_axis
+from fluxline.trees.reading import Handle
+from fluxline.trees.source import Node, Slice, Source, is_bare_dimension
+
+LONG_AXIS = 8192
+"""Longer vectors of labels are searched where they are, and only the part in question is read."""
+_BOOKKEEPING = {
+    *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"),
+    *("_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_NCProperties"),
+}
+
+
+def plain_attrs(node: Node) -> dict[str, Any]:
+    """Without HDF5's and netCDF's own, and as netCDF's readers give them."""
+    attrs = {}
+    for name, value in node.attrs.items():
+        is_own = name in _BOOKKEEPING and (name not in ("CLASS", "NAME") or any(node.dims))
+        if not is_own and not isinstance(value, Exception):
+            if getattr(value, "shape", ()) is None:
+                value = "" if is_text(value.dtype) else np.empty(0, value.dtype)
+            elif isinstance(value, np.ndarray) and value.shape == (1,):
+                value = value[0]
+            attrs[name] = as_text(value) if isinstance(value, bytes) else value
+    return attrs
+
+
+def labelled(block: NDArray[Any]) -> NDArray[Any]:
+    """As pandas can index it: text as `str`, and numbers in this machine's order."""
+    if is_text(block.dtype):
+        return np.array([as_text(item) for item in block.flat], str).reshape(block.shape)
+    return block.astype(block.dtype.newbyteorder("="), copy=False)
+
+
+def labels_of(source: Source, path: str | None, length: int) -> Node | None:
+    """The scale at `path`, if it has a label for each index."""
+    scale = None if path is None else describe(source, path, fully=True)
+    fits = scale is not None and scale.shape == (length,) and not is_bare_dimension(scale.attrs)
+    return scale if fits else None
+
+
+def select(handle: Handle, path: str, wanted: dict[str, Any], method: Any) -> xarray.DataArray:
+    return handle.persistently(lambda source, _: _select(source, source.node(path), wanted, method))
+
+
+def _select(source: Source, node: Node, wanted: dict[str, Any], method: Any) -> xarray.DataArray:
+    if node.shape is None:
+        raise InvalidError(f"{node.path} has no values")
+    dims, labels = axis_names(node), {}
+    paths = [next(iter(paths), None) for paths in node.scales or [()] * len(dims)]
+    for dim, label in wanted.items():
+        axis, scale_path = find_axis(source, node, dim)
+        if axis in labels:
+            raise InvalidError(f"{dims[axis]} and {dim} are one axis of {node.path}; give one")
+        dims[axis], paths[axis], labels[axis] = dim, scale_path, label
+    scales = [labels_of(source, *pair) for pair in zip(paths, node.shape, strict=True)]
+    windows = [
+        _window(source, node, dims[axis], labels.get(axis)) if scale else range(node.shape[axis])
+        for axis, scale in enumerate(scales)
+    ]
+    slices = [
+        Slice(scale, [window]) for scale, window in zip(scales, windows, strict=True) if scale
+    ]
+    vectors = map(labelled, source.read_many(slices))
+    axes = [
+        Axis(dim, len(window), next(vectors) if scale else None, labels.get(axis), method)
+        for axis, (dim, scale, window) in enumerate(zip(dims, scales, windows, strict=True))
+    ]
+    picks = [
+        window[as_index(axis.pick)] if isinstance(axis.pick, range) else axis.pick + window.start  # type: ignore[index]
+        for axis, window in zip(axes, windows, strict=True)
+    ]
+    values = source.read_many([Slice(node, picks)])[0]
+    coords = {
+        axis.dim: (axis.dim, axis.labels, plain_attrs(scale))
+        for axis, scale in zip(axes, scales, strict=True)
+        if scale
+    }
+    name = posixpath.basename(node.path)
+    dims += [f"{name}_dim{axis}" for axis in range(len(dims), values.ndim)]
+    array = xarray.DataArray(labelled(values), coords, dims, name, plain_attrs(node))
+    return array.isel({axis.dim: axis.order for axis in axes})
+
+
+def _window(source: Source, node: Node, dim: str, label: Any) -> range:
+    """Indices that hold all that the label can select, and the nearest on either side."""
+    length = (node.shape or ())[find_axis(source, node, dim)[0]]
+    if label is not None and length > LONG_AXIS:
+        # Labels that are text, or do not rise, must be searched whole.
+        with suppress(InvalidError):
+            span = source.span(node.path, dim, *extent(label))
+            return range(max(span.start - 1, 0), min(span.start + span.length + 1, length))
+    return range(length)
