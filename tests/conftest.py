@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from processes import FLUXLINE, Server
 
+pytest_plugins = ["mds_shots"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -120,6 +120,12 @@ class Variable:
         return tuple(self._field.coords)
 
     @property
+    def cells(self) -> str | None:
+        """On an unstructured mesh, the variable that lists each cell's corners."""
+        name = self.attrs.get("cells")
+        return name if isinstance(name, str) else None
+
+    @property
     def static(self) -> bool:
         return self._field.is_static
 

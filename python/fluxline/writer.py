@@ -14,7 +14,7 @@ import numpy as np
 
 from fluxline import _core
 from fluxline.errors import FluxlineError, InvalidError
-from fluxline.values import Path, count, option_texts, storable, storable_attrs
+from fluxline.values import Path, Storable, count, option_texts, storable, storable_attrs
 
 Reductions = Mapping[str, Mapping[str, object]]
 """Settings by variable, as in `{"phi": {"stride": 2}}`."""
@@ -111,6 +111,7 @@ class Writer:
             os.fspath(target), identity, storable_attrs(attrs or {}), options, invite
         )
         self._resumable, self._shared = resume is not None, shared
+        self._attrs: dict[str, tuple[list[tuple[str, Storable]], ...]] = {}
         self._process = os.getpid()
         _unclosed.add(self)
 
@@ -122,6 +123,7 @@ class Writer:
         dims: Sequence[str] | None = None,
         units: str | None = None,
         coords: Sequence[str] | None = None,
+        cells: str | None = None,
         static: bool | None = None,
         attrs: Mapping[str, object] | None = None,
         shape: Sequence[int] | None = None,
@@ -136,7 +138,7 @@ class Writer:
         a global array with that array's `shape` and the block's `start`, or can `append` it along
         the first axis. If `borrow`, nothing is copied: leave the array unchanged until `flush()`.
         """
-        undescribed = dims is coords is units is static is attrs is None
+        undescribed = dims is coords is cells is units is static is attrs is None
         placed = append or borrow or not (shape is start is None)
         if undescribed and not placed and self._writer.put_plain(name, value):
             return
@@ -146,7 +148,7 @@ class Writer:
             array = storable(value, repr(name), pad_text=not static)
         described = within = None
         if not undescribed:
-            given = None if attrs is None else storable_attrs(attrs)
+            given = None if attrs is cells is None else self._attributes(name, attrs, cells)
             described = (_names(dims), units, _names(coords), static, given)
         if not (shape is start is None):
             if shape is None or start is None or append:
@@ -158,6 +160,16 @@ class Writer:
         except (TypeError, UnicodeError) as error:
             message = f"cannot put {name!r}: its name, dims, coords and units must be text"
             raise InvalidError(f"{message}, and static True or False ({error})") from None
+
+    def _attributes(
+        self, name: str, attrs: Mapping[str, object] | None, cells: str | None
+    ) -> list[tuple[str, Storable]]:
+        """`cells` is stored as an attribute, and each of the two holds until it is given again."""
+        own, mesh = self._attrs.get(str(name), ([], []))
+        own = own if attrs is None else storable_attrs(attrs)
+        mesh = mesh if cells is None else storable_attrs({"cells": cells})
+        self._attrs[str(name)] = own, mesh
+        return own + mesh
 
     def end_step(
         self, time: float | None = None, step: int | None = None, *, previous: int | None = None

@@ -12,8 +12,8 @@ use fluxline_model::{
     codec::Codec,
     frame::{Frame, MAX_BODY},
     host::{INTERRUPT_PERIOD, check_interrupt, notice},
+    sync::{Condvar, Mutex, MutexGuard},
 };
-use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use crate::{
@@ -130,14 +130,14 @@ impl Backlog {
     /// Changes the state and wakes everyone who may care.
     pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let result = change(&mut self.lock());
-        self.progress.notify_all();
-        self.spooler.notify_one();
+        self.progress.notify();
+        self.spooler.notify();
         self.wake_sender();
         result
     }
 
     fn wake_sender(&self) {
-        self.landing.notify_one();
+        self.landing.notify();
         self.link.notify_one();
     }
 
@@ -162,7 +162,7 @@ impl Backlog {
             }
         }
         if urgent || (new_parcel && memory > self.high_water()) {
-            self.spooler.notify_one();
+            self.spooler.notify();
         }
     }
 
@@ -294,7 +294,7 @@ impl Outbox for Backlog {
         let mut state = self.lock();
         state.queue.acknowledge(id);
         (state.health.failing, state.health.last_progress) = (None, Instant::now());
-        self.progress.notify_all();
+        self.progress.notify();
         // That may have let a closing through.
         if state.queue.has_queued() {
             self.wake_sender();
@@ -316,13 +316,13 @@ impl Outbox for Backlog {
                 if health.failing.take_if(|(_, latest)| now - *latest > WRITER_PATIENCE).is_some() {
                     health.last_progress = now;
                 }
-                self.progress.notify_all();
+                self.progress.notify();
             }
             Event::Down(cause) => {
                 (health.problem, health.connections) = (Some(cause), 0);
                 health.failing.get_or_insert((now, now)).1 = now;
-                self.progress.notify_all();
-                self.spooler.notify_one();
+                self.progress.notify();
+                self.spooler.notify();
             }
         }
     }

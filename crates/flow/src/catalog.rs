@@ -10,13 +10,13 @@ use fluxline_model::{
     listing::{Cursor, LaunchUpdate, Update},
     selection::Slice,
     summary::{BlockSummary, BlocksRequest},
+    sync::Mutex,
     timeline::Timeline,
 };
 use fluxline_store::{
     block::{Block, arrange},
     gather::gather,
 };
-use parking_lot::Mutex;
 
 use crate::{folder::Folder, launch_files::LaunchFiles};
 
@@ -159,10 +159,8 @@ impl Catalog {
         let per_step = slice.bytes_per_step() as usize;
         let steps = if per_step == 0 { &[][..] } else { &slice.steps };
         self.with_blocks((&slice.launch, &slice.variable), steps, |position, blocks| {
-            let (Field { variable, shape }, out) = (&blocks[0].field, &mut out[position * per_step..][..per_step]);
-            if (variable.dtype, shape) != (slice.dtype, &slice.shape) {
-                fail!(Invalid, "it is {} {shape:?} there; open the run again", variable.dtype);
-            }
+            check_form(blocks, slice)?;
+            let out = &mut out[position * per_step..][..per_step];
             let mut filled = gather(blocks, &slice.axes, out)?;
             if let Some(fill) = slice.fill.as_ref().filter(|_| !filled) {
                 out.chunks_mut(fill.len()).for_each(|element| element.copy_from_slice(fill));
@@ -194,6 +192,15 @@ impl Catalog {
         })?;
         Ok(steps)
     }
+}
+
+/// A reader must never get bytes of another meaning than it expects.
+pub(crate) fn check_form(blocks: &[Block], slice: &Slice) -> Result<()> {
+    let Field { variable, shape } = &blocks[0].field;
+    if (variable.dtype, shape) != (slice.dtype, &slice.shape) {
+        fail!(Invalid, "it is {} {shape:?} there; open the run again", variable.dtype);
+    }
+    Ok(())
 }
 
 /// Never 0, which a new reader's cursor has.

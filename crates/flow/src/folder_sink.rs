@@ -35,8 +35,9 @@ pub fn run(backlog: &Backlog, run_folder: PathBuf, opening: &Opening, pace: Pace
         let Err(cause) = landed else { return };
         in_flight.into_keys().for_each(|id| backlog.requeue(id));
         backlog.report(Event::Down(cause));
-        let (retry, mut state) = (Instant::now() + Duration::from_secs(1), backlog.lock());
-        backlog.landing.wait_while_until(&mut state, |state| !state.stopped, retry);
+        backlog
+            .landing
+            .wait_until(&mut backlog.lock(), Duration::from_secs(1), |state| state.stopped);
     }
 }
 
@@ -72,9 +73,9 @@ fn land(
         if state.stopped {
             return Ok(());
         } else if state.held_back || !state.queue.has_queued() || state.spool_problem.is_some() {
-            let soon = Instant::now()
-                + Duration::from_millis(if state.spool_problem.is_some() { 10 } else { 1000 });
-            backlog.landing.wait_until(&mut state, due.map_or(soon, |due| due.min(soon)));
+            let soon = Duration::from_millis(if state.spool_problem.is_some() { 10 } else { 1000 });
+            let due = due.map_or(soon, |due| due.saturating_duration_since(Instant::now()));
+            backlog.landing.wait_for(&mut state, due.min(soon));
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod courier;
 mod declarations;
 mod delivery;
 pub mod drain;
+mod envelope;
 pub mod export;
 pub mod folder;
 mod folder_sink;

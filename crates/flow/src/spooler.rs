@@ -5,8 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fluxline_model::{Kind, host::notice};
-use parking_lot::MutexGuard;
+use fluxline_model::{Kind, host::notice, sync::MutexGuard};
 
 use crate::{
     backlog::{Backlog, State},

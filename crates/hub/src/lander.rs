@@ -17,9 +17,9 @@ use fluxline_link::receiver::Replies;
 use fluxline_model::{
     Error, Kind, Opening, Result, error,
     frame::{Frame, Label},
+    sync::Mutex,
 };
 use fluxline_store::naming::Part;
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::{

@@ -13,10 +13,10 @@ use fluxline_model::{
     buffer::Pool,
     error,
     frame::{Frame, HEADER_BYTES, Header, Role},
+    sync::Mutex,
 };
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 
 use crate::protocol::{Feeder, HEARTBEAT, HUB_PATIENCE, Reply, json_line};

@@ -13,10 +13,10 @@ use fluxline_model::{
     frame::{Frame, Label, pack_all},
     host::notice,
     record,
+    sync::Mutex,
 };
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     task::JoinSet,

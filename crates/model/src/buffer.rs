@@ -11,9 +11,8 @@ use std::{
 
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapOptions};
-use parking_lot::Mutex;
 
-use crate::{Result, error, frame::MAX_BODY};
+use crate::{Result, error, frame::MAX_BODY, sync::Mutex};
 
 /// Smaller bodies get an allocation of their own size instead of a whole buffer.
 pub const LARGE: usize = 256 << 10;

@@ -2,6 +2,7 @@
 
 pub mod buffer;
 pub mod codec;
+pub mod envelope;
 mod error;
 pub mod frame;
 pub mod host;
@@ -14,6 +15,7 @@ pub mod selection;
 mod streaming;
 pub mod strided;
 pub mod summary;
+pub mod sync;
 pub mod timeline;
 pub mod variable;
 

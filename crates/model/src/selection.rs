@@ -46,7 +46,7 @@ impl Axis {
         first_from(within.start)..first_from(within.end)
     }
 
-    fn part(&self, positions: Range<u64>) -> Self {
+    pub fn part(&self, positions: Range<u64>) -> Self {
         match self {
             Self::Range { step, .. } => Self::Range {
                 start: self.index(positions.start),
@@ -59,7 +59,7 @@ impl Axis {
         }
     }
 
-    fn fits(&self, length: u64) -> bool {
+    pub fn fits(&self, length: u64) -> bool {
         match self {
             Self::Range { step: 0, .. } => false,
             Self::Range { count: 0, .. } => true,

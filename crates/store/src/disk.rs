@@ -9,8 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fluxline_model::{OnPath, Result};
-use parking_lot::Mutex;
+use fluxline_model::{OnPath, Result, sync::Mutex};
 
 /// A file that is open only while it is in use: a run can have more than a process may open.
 pub struct LazyFile {

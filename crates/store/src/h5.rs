@@ -7,13 +7,14 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::Path,
     ptr,
-    sync::{Mutex, MutexGuard, Once, PoisonError},
+    sync::Once,
 };
 
 use fluxline_model::{
     Class, Dtype, Error, Result, Value,
     buffer::{ALIGNMENT, LARGE},
     error,
+    sync::{Mutex, MutexGuard},
 };
 use hdf5_metno_sys::{
     h5::*, h5a::*, h5d::*, h5e::*, h5f::*, h5g::*, h5i::*, h5p::*, h5r::*, h5s::*, h5t::*,
@@ -31,7 +32,7 @@ thread_local!(static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Ce
 /// A fork waits until HDF5 is idle. Else the child would find it locked, and halfway through a call.
 fn guard_against_forks() {
     unsafe extern "C" fn before() {
-        FORKING.set(Some(LOCK.lock().unwrap_or_else(PoisonError::into_inner)));
+        FORKING.set(Some(LOCK.lock()));
     }
     unsafe extern "C" fn after() {
         FORKING.take();
@@ -185,7 +186,7 @@ fn datatype<'a>(dtype: Dtype) -> Result<Handle<'a>> {
 impl Library {
     pub fn lock() -> Result<Self> {
         guard_against_forks();
-        let library = Self { _lock: LOCK.lock().unwrap_or_else(PoisonError::into_inner) };
+        let library = Self { _lock: LOCK.lock() };
         // Background threads may still be at work while the process exits.
         let _ = call!(H5dont_atexit());
         call!(H5open())?;

@@ -1,9 +1,6 @@
 //! Turning complete steps into a launch's next segments.
 
-use std::{
-    path::Path,
-    sync::{Condvar, Mutex, PoisonError},
-};
+use std::{path::Path, time::Duration};
 
 use fluxline_model::{
     Error, Launch, Result, Stamp,
@@ -12,6 +9,7 @@ use fluxline_model::{
     host::Process,
     selection::{self, elements},
     summary::BlockSummary,
+    sync::{Condvar, Mutex},
 };
 
 use crate::{
@@ -65,21 +63,20 @@ impl Turn {
     const AT_ONCE: usize = 4;
 
     fn wait() -> Self {
-        let (process, mut sealing) =
-            (Some(Process::current()), SEALING.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (process, mut sealing) = (Some(Process::current()), SEALING.0.lock());
         if sealing.0 != process {
             *sealing = (process, 0);
         }
-        let waited = SEALING.1.wait_while(sealing, |sealing| sealing.1 >= Self::AT_ONCE);
-        waited.unwrap_or_else(PoisonError::into_inner).1 += 1;
+        SEALING.1.wait_until(&mut sealing, Duration::MAX, |sealing| sealing.1 < Self::AT_ONCE);
+        sealing.1 += 1;
         Self
     }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        SEALING.0.lock().unwrap_or_else(PoisonError::into_inner).1 -= 1;
-        SEALING.1.notify_one();
+        SEALING.0.lock().1 -= 1;
+        SEALING.1.notify();
     }
 }
 

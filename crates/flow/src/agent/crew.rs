@@ -11,9 +11,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fluxline_model::{Opening, Result, frame::Frame, host::notice};
+use fluxline_model::{Opening, Result, frame::Frame, host::notice, sync::Mutex};
 use fluxline_store::{disk::create_folder, naming::Part};
-use parking_lot::Mutex;
 
 use super::ward::{Claim, Reports};
 use crate::{

@@ -18,9 +18,7 @@ use std::{
 };
 
 use fluxline_link::protocol::WRITER_PATIENCE;
-use fluxline_model::{OnPath, Result, error, fail, frame::Frame, host::notice};
-
-use parking_lot::Mutex;
+use fluxline_model::{OnPath, Result, error, fail, frame::Frame, host::notice, sync::Mutex};
 
 use super::{
     crew::{Crews, Message},

@@ -15,8 +15,8 @@ use bytes::Bytes;
 use fluxline_model::{
     Error, Result,
     frame::{Frame, Role},
+    sync::{Condvar, Mutex},
 };
-use parking_lot::{Condvar, Mutex};
 use rangemap::RangeSet;
 
 use super::{
@@ -48,7 +48,7 @@ impl Reports {
         let mut news = self.news.lock();
         change(&mut news);
         news.urgent = true;
-        self.changed.notify_all();
+        self.changed.notify();
     }
 
     pub fn notice(&self, text: String) {
@@ -69,21 +69,20 @@ impl Reports {
 
     /// Waits a moment for the first so many frames to be released, and says whether they are.
     pub fn has_released(&self, frames: u64) -> bool {
-        let mut news = self.news.lock();
-        let waiting = |news: &mut News| news.report.acknowledged < frames;
-        !self.changed.wait_while_for(&mut news, waiting, HEARTBEAT / 5).timed_out()
+        let done = |news: &News| news.report.acknowledged >= frames;
+        self.changed.wait_until(&mut self.news.lock(), HEARTBEAT / 5, done)
     }
 
     /// Waits until every frame is stored or dropped.
     pub fn wait_for_claims(&self) {
-        self.changed.wait_while(&mut self.news.lock(), |news| news.claims > 0);
+        self.changed.wait_until(&mut self.news.lock(), Duration::MAX, |news| news.claims == 0);
     }
 
     /// Reports until [`Self::end`], or until the rank is gone.
     pub fn send(&self, socket: &UnixStream, moving: impl Fn() -> bool) {
         loop {
             let mut news = self.news.lock();
-            self.changed.wait_while_for(&mut news, |news| !news.urgent, HEARTBEAT);
+            self.changed.wait_until(&mut news, HEARTBEAT, |news| news.urgent);
             let (acknowledged, ended) = (news.report.acknowledged, news.ended);
             let mut report =
                 std::mem::replace(&mut news.report, Report { acknowledged, ..Report::default() });
