@@ -7,6 +7,10 @@ from pathlib import Path
 import h5py
 import pytest
 import xarray
+from numpy.testing import assert_array_equal
+
+import fluxline
+from fluxline.analysis import analyze
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "signals"
 
@@ -39,3 +43,25 @@ def refusal(cli, *args):
     done = cli(*args, check=False)
     assert done.returncode != 0
     return done.stderr
+
+
+def write_signal(target, data, chunk, rate=1000.0, start=0.0, **description):
+    """A run of `data`, shaped (channels, samples), in steps of `chunk` samples."""
+    with fluxline.Writer(target, spool=False) as out:
+        for first in range(0, data.shape[1], chunk):
+            piece, attrs = data[:, first : first + chunk], {"sample_rate": rate}
+            out.put("v", piece, dims=("channel", "time"), attrs=attrs, **description)
+            out.end_step(time=start + first / rate)
+
+
+def analysed(source, name="results", **settings):
+    """The run that a pipeline makes beside its source, which is a folder."""
+    analyze(source, source.with_name(name), **settings)
+    return fluxline.open(source.with_name(name))
+
+
+def assert_same_results(found, expected):
+    assert (found.state, list(found)) == ("closed", list(expected))
+    assert_array_equal(found.steps, expected.steps)
+    for name in expected:
+        assert_array_equal(found[name][...], expected[name][...], err_msg=name)

@@ -1,4 +1,7 @@
-"""Writes small files of every format that `send` reads, and reads them back."""
+"""Writes small files of every format that `send` reads, and reads them back.
+
+It is a plugin only for its fixture: PYTEST_DONT_REWRITE
+"""
 
 import struct
 import zlib

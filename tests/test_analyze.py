@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fluxline
 from fluxline.analysis import analyze
-from fluxline.analysis.pairs import choose_pairs
+from fluxline.analysis.pairs import Finder, check_channels, check_pairs, every_pair
+from fluxline.diagnostics import Diagnostic
 from fluxline.errors import InvalidError, NotFoundError, RunFailedError, SilenceError
 from fluxline.spectral import cross_spectra
 from shots import read_with_stock_tools, real_shot, refusal
@@ -327,16 +328,22 @@ def test_results_never_supersede_signals(hub, source):
     ],
 )
 def test_lists_of_channels(channels, pairs, expected):
-    assert choose_pairs(["A1", "A2", "B-1", "0"], channels, pairs, print).tolist() == expected
+    finder = Finder(["A1", "A2", "B-1", "0"], Diagnostic(), print)
+    if pairs is None:
+        assert (
+            every_pair(finder.channels("channels", check_channels(channels))).tolist() == expected
+        )
+    else:
+        assert finder.pairs(check_pairs(pairs)).tolist() == expected
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"nfft": 0}, "--nfft must be"),
-        ({"overlap": 512}, "--overlap must be"),
-        ({"rate": float("nan")}, "--rate must be"),
-        ({"timeout": -1}, "--timeout must be"),
+        ({"nfft": 0}, "nfft: It should be greater"),
+        ({"overlap": 512}, "overlap: It must be less than nfft"),
+        ({"rate": float("nan")}, "rate: It should be a finite"),
+        ({"timeout": -1}, "timeout: It should be greater"),
         ({"pairs": "0-1"}, "Write each pair as I:J"),
         ({"pairs": "0:6"}, "position from 0 to 5"),
         ({"channels": "GT*"}, "no channel 'GT\\*'"),

@@ -1,81 +1,89 @@
-"""Turns a user's list of channels or pairs into rows of channel positions."""
+"""Turns a user's list of channels or pairs into channel positions."""
 
+import difflib
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fluxline.diagnostics import Diagnostic
 from fluxline.errors import InvalidError
 from fluxline.reporting import Say
+from fluxline.spectral import available_memory
 
-Channel = int | str
-"""A position from 0, or text: a position, a range such as 0-7, a label or a glob of labels."""
-Channels = str | Sequence[Channel]
-Pairs = str | Sequence[Sequence[Channel]]
+Channel = str
+"""A position from 0, a range such as 0-7, a label, a glob of labels or a diagnostic's notation."""
 
 _POSITIONS = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
+_BYTES_TO_PLAN_A_PAIR = 256
 
 
-def check_lists(channels: Channels | None, pairs: Pairs | None) -> None:
-    """Refuses what is wrong whatever the signal, before any wait for it."""
-    if channels is not None and pairs is not None:
-        raise InvalidError("Give --channels or --pairs, not both.")
-    if pairs is not None:
-        _sides(pairs)
-
-
-def choose_pairs(
-    labels: Sequence[str], channels: Channels | None, pairs: Pairs | None, say: Say
-) -> NDArray[np.intp] | None:
-    """The (i, j) of each row, or None for every pair. A lone channel is paired with itself."""
-    finder = _Finder(labels, say)
-    if pairs is not None:
-        rows = [row for sides in _sides(pairs) for row in product(*map(finder.find, sides))]
-        return np.array(list(dict.fromkeys(rows)), np.intp)
-    if channels is None:
-        return None if len(labels) > 1 else np.zeros((1, 2), np.intp)
-    found = [position for item in _items(channels) for position in finder.find(item)]
-    if not found:
-        raise InvalidError("--channels is empty. List some, as in 0-7,12.")
-    chosen = np.array(list(dict.fromkeys(found)), np.intp)
-    return chosen[np.column_stack(np.triu_indices(len(chosen), int(len(chosen) > 1)))]
-
-
-def _items(listed: Channels) -> Sequence[Channel]:
+def check_channels(listed: Any) -> tuple[Channel, ...]:
+    """From text with commas, a list, or one position."""
     if isinstance(listed, str):
-        return [item.strip() for item in listed.split(",") if item.strip()]
-    return listed
+        return tuple(item.strip() for item in listed.split(",") if item.strip())
+    return tuple(map(_channel, listed if isinstance(listed, Iterable) else [listed]))
 
 
-def _sides(pairs: Pairs) -> Sequence[Sequence[Channel]]:
-    sides = [str(item).split(":") for item in _items(pairs)] if isinstance(pairs, str) else pairs
-    if len(sides) == 0 or any(np.shape(pair) != (2,) for pair in sides):
-        raise InvalidError(
-            f"--pairs is {pairs!r}. Write each pair as I:J, as in 18:20,18:33 or '18:*'."
-        )
-    return sides
+def check_pairs(listed: Any) -> tuple[tuple[Channel, Channel], ...]:
+    items = check_channels(listed) if isinstance(listed, str) else listed
+    pairs = [
+        item.split(":") if isinstance(item, str) else item
+        for item in (items if isinstance(items, Iterable) else ())
+    ]
+    if not pairs or not all(hasattr(pair, "__len__") and len(pair) == 2 for pair in pairs):
+        raise InvalidError("Write each pair as I:J, as in 18:20,18:33 or '18:*'.")
+    return tuple((_channel(first), _channel(second)) for first, second in pairs)
 
 
-class _Finder:
-    def __init__(self, labels: Sequence[str], say: Say) -> None:
-        self._labels, self._say = labels, say
+def _channel(item: object) -> Channel:
+    if isinstance(item, bool) or not isinstance(item, str | int | np.integer):
+        raise InvalidError(f"{item!r} is no channel. Give a position from 0, or a label.")
+    return str(item).strip()
+
+
+class Finder:
+    """Finds channels among a signal's labels."""
+
+    def __init__(self, labels: Sequence[str], diagnostic: Diagnostic, say: Say) -> None:
+        self._labels, self._diagnostic, self._say = labels, diagnostic, say
         self._positions = {label: position for position, label in enumerate(labels)}
         self._has_warned = False
 
-    def find(self, channel: Channel) -> Sequence[int]:
-        text = str(channel).strip()
+    def channels(self, key: str, listed: Sequence[Channel], *, lenient: bool = False) -> list[int]:
+        """Their distinct positions, in order. `lenient` passes over another device's names."""
+        try:
+            found = [position for item in listed for position in self._find(item, lenient)]
+        except InvalidError as error:
+            raise InvalidError(f"{key}: {error}") from None
+        return list(dict.fromkeys(found))
+
+    def pairs(self, listed: Sequence[tuple[Channel, Channel]]) -> NDArray[np.intp]:
+        sides = [[self.channels("pairs", [side]) for side in pair] for pair in listed]
+        _check_count(sum(len(first) * len(second) for first, second in sides))
+        rows = (row for first, second in sides for row in product(first, second))
+        return np.array(list(dict.fromkeys(rows)), np.intp)
+
+    def _find(self, text: Channel, lenient: bool) -> Sequence[int]:
         if numbers := _POSITIONS.fullmatch(text):
             return self._range(int(numbers[1]), int(numbers[2] or numbers[1]))
         label = text if text in self._positions else text.removeprefix("@")
         if label in self._positions:
             return [self._positions[label]]
-        found = [at for at, each in enumerate(self._labels) if fnmatchcase(each, label)]
-        if not found:
-            raise self._unknown(repr(text))
-        return found
+        found = self._diagnostic.find_channels(label, self._labels)
+        if found or (lenient and found is not None):
+            return found
+        for fold in (str, str.casefold):
+            labels = enumerate(self._labels)
+            if found := [at for at, each in labels if fnmatchcase(fold(each), fold(label))]:
+                return found
+        close = difflib.get_close_matches(label, self._labels, n=1)
+        raise self._unknown(f"{text!r} (the closest is {close[0]})" if close else repr(text))
 
     def _range(self, first: int, last: int) -> range:
         if max(first, last) >= len(self._labels):
@@ -94,4 +102,19 @@ class _Finder:
         return InvalidError(
             f"There is no channel {channel}. Give a position from 0 to {len(labels) - 1}, a range "
             f"such as 0-{len(labels) - 1}, or a label (@ before one that is a number): {shown}."
+        )
+
+
+def every_pair(channels: Sequence[int]) -> NDArray[np.intp]:
+    """A lone channel is paired with itself."""
+    _check_count(math.comb(len(channels), 2))
+    rows = np.column_stack(np.triu_indices(len(channels), int(len(channels) > 1)))
+    return np.array(channels, np.intp)[rows]
+
+
+def _check_count(pairs: int) -> None:
+    if pairs * _BYTES_TO_PLAN_A_PAIR > available_memory():
+        raise InvalidError(
+            f"{pairs:,} pairs do not fit in memory. Choose fewer with channels or pairs, or check "
+            "that time is the signal's axis named time, or else its last."
         )

@@ -1,20 +1,30 @@
-"""`fluxline analyze`: follows a run and writes its cross-spectra as another."""
+"""`fluxline analyze`: follows a run and writes its analysis as another."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from fluxline.cli.display import printable, progress, say, size
+from fluxline.errors import InvalidError
 from fluxline.reporting import counted
 
 
 def analyze(
-    source: Annotated[str, Argument(help="The run to follow. It need not have begun.")],
-    results: Annotated[str, Argument(help="The run to write: a folder or https://host:port/run.")],
+    arguments: Annotated[
+        list[str],
+        Argument(
+            metavar="[PIPELINE.toml] [SOURCE RESULTS]",
+            help="A pipeline's file, two runs, or both. A run is a folder or "
+            "https://host:port/run, and the source need not have begun.",
+        ),
+    ],
     signal: Annotated[
         str | None, Option(metavar="NAME", help="The variable to analyse, if there are several.")
     ] = None,
-    nfft: Annotated[int, Option(metavar="SAMPLES", help="Samples in a window.")] = 512,
+    nfft: Annotated[
+        int | None, Option(metavar="SAMPLES", help="Samples in a window; by default 512.")
+    ] = None,
     overlap: Annotated[
         int | None,
         Option(metavar="SAMPLES", help="Samples that windows share; by default half of them."),
@@ -24,12 +34,16 @@ def analyze(
         Option(
             metavar="LIST",
             help="Every pair of these: positions from 0, ranges, labels or globs, as in "
-            "'0-7,12,GT12*'.",
+            "'0-7,12,GT12*' or 'GT0101-GT2408'.",
         ),
     ] = None,
     pairs: Annotated[
         str | None,
         Option(metavar="LIST", help="Only these pairs, as in '18:20,18:33' or '18:*'."),
+    ] = None,
+    chunk: Annotated[
+        int | None,
+        Option(metavar="SAMPLES", help="Samples in a chunk; by default a step of the source."),
     ] = None,
     rate: Annotated[
         float | None,
@@ -39,27 +53,71 @@ def analyze(
         float | None,
         Option(metavar="SECONDS", help="Give up after this long without a new step."),
     ] = None,
+    executor: Annotated[
+        str | None, Option(metavar="KIND", help="local, processes, mpi or dask.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="COUNT", help="How many workers to start on this machine.")
+    ] = None,
+    summary: Annotated[
+        Path | None, Option(metavar="FILE", help="Save a one-page picture of the results.")
+    ] = None,
+    timeline: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Save where each chunk's time went, as a picture or CSV."),
+    ] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Analyse each run below SOURCE as it starts, for ever.")
+    ] = False,
+    check: Annotated[
+        bool, Option("--check", help="Check the settings and state the size, but write nothing.")
+    ] = False,
+    fresh: Annotated[
+        bool, Option("--fresh", help="Start again, though an interrupted analysis could go on.")
+    ] = False,
 ) -> None:
-    """Follow a run and write the cross-spectra of each chunk as another run.
+    """Follow a run and write the analysis of each chunk as another run.
 
-    The results are power, coherence, phase and correlation, by default for every pair of channels.
+    By default the results are power, coherence, phase and correlation, for every pair of channels.
+    A TOML file can ask for more, and options override it. After an interruption, the same command
+    goes on where it stopped.
     """
-    from fluxline import analysis
+    from fluxline.analysis import Pipeline
 
+    file = arguments[0] if len(arguments) % 2 else None
+    runs = arguments[1:] if file else arguments
+    if len(runs) > 2 or (runs and runs[0].lower().endswith(".toml")):
+        raise InvalidError("Give PIPELINE.toml, or SOURCE and RESULTS, or all three in that order.")
+    if watch and (check or fresh):
+        raise InvalidError("--watch goes with neither --check nor --fresh. Give those for one run.")
+    given = _without_none(
+        **dict(zip(("source", "results"), runs, strict=False)),
+        signal=signal,
+        nfft=nfft,
+        overlap=overlap,
+        channels=channels,
+        pairs=pairs,
+        chunk=chunk,
+        rate=rate,
+        timeout=timeout,
+        executor=_without_none(kind=executor, workers=workers) or None,
+        summary=summary,
+        timeline=timeline,
+    )
+    pipeline = Pipeline.from_toml(file, **given) if file else Pipeline(**given)
+    if check:
+        pipeline.check(say)
+        return
+    if watch:
+        return pipeline.watch(say=say)
     with progress("Analysing steps", in_bytes=False) as advance:
-        done = analysis.analyze(
-            source,
-            results,
-            signal=signal,
-            nfft=nfft,
-            overlap=overlap,
-            channels=channels,
-            pairs=pairs,
-            rate=rate,
-            timeout=timeout,
-            say=say,
-            advance=advance,
-        )
-    blank = f", {len(done.blank_steps):,} of them blank" if done.blank_steps else ""
-    steps = counted(done.steps, "step")
-    print(printable(f"Wrote the spectra to {results}: {steps}{blank}, {size(done.bytes)}."))
+        done = pipeline.run(fresh=fresh, say=say, advance=advance)
+    if done.is_coordinator:
+        steps = counted(done.steps, "step")
+        for kind, numbers in (("blank", done.blank_steps), ("skipped", done.skipped_steps)):
+            steps += f", {len(numbers):,} of them {kind}" if numbers else ""
+        print(printable(f"Wrote the results to {pipeline.results}: {steps}, {size(done.bytes)}."))
+
+
+def _without_none(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}

@@ -3,6 +3,7 @@
 import math
 import numbers
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -13,10 +14,11 @@ from numpy.typing import NDArray
 from fluxline.errors import InvalidError
 from fluxline.reader import Step
 from fluxline.sources.contents import Variable, to_text
-from fluxline.sources.layout import SAMPLE_RATE
+from fluxline.sources.layout import SAMPLE_RATE, TOTAL_SAMPLES
 from fluxline.sources.names import indented
 from fluxline.sources.timebase import measure
 from fluxline.sources.units import seconds_or_default, seconds_per
+from fluxline.spectral import kernel_ready
 
 _TIME_NAMES = ("time", "t", "times", "sample", "samples")
 _RATE_TOLERANCE = 1e-3
@@ -55,7 +57,16 @@ def _named_time_axis(step: Step, name: str) -> int | None:
     return next((dims.index(dim) for dim in _TIME_NAMES if dim in dims), None)
 
 
-class Chunks:
+def _packing(attrs: Mapping[str, Any]) -> tuple[float, float]:
+    """Files that follow the CF conventions are sent packed."""
+    scale, offset = attrs.get("scale_factor"), attrs.get("add_offset")
+    return (
+        float(scale) if isinstance(scale, numbers.Real) and scale else 1.0,
+        float(offset) if isinstance(offset, numbers.Real) else 0.0,
+    )
+
+
+class SourceSignal:
     """One signal of one launch, as the first step that has it describes it."""
 
     def __init__(self, step: Step, name: str, rate: float | None) -> None:
@@ -78,6 +89,8 @@ class Chunks:
             if self._describes_channels(step, name) and step[name].static
         }
         """The values for each channel, and their units."""
+        self.packing = _packing(array.attrs)
+        """A stored value times the first of these, plus the second, is in `units`."""
         self._rate: float | None = None
 
     @staticmethod
@@ -97,17 +110,25 @@ class Chunks:
             )
         return int(step[self.name].shape[axis])
 
-    def read(self, step: Step) -> NDArray[Any]:
-        array = step[self.name]
-        values: NDArray[Any] = np.moveaxis(array[...], self._split(step, self.name)[1], -1)
-        values = values.reshape(len(self.labels), -1)
-        # Files that follow the CF conventions are sent packed.
-        for key in ("_FillValue", "missing_value"):
-            if isinstance(fill := array.attrs.get(key), numbers.Real):
+    def read(self, step: Step, channels: NDArray[np.intp], start: int, stop: int) -> NDArray[Any]:
+        """Samples start:stop of some channels, in rising order, with this signal's `packing`."""
+        array, axis = step[self.name], self._split(step, self.name)[1]
+        is_subset = len(channels) < len(self.labels)
+        key: list[Any] = [slice(None)] * len(self._shape)
+        if is_subset and len(key) == 1:
+            key, is_subset = [channels], False
+        key.insert(axis, slice(start, stop))
+        values: NDArray[Any] = np.moveaxis(array[tuple(key)], axis, -1).reshape(-1, stop - start)
+        values = values[channels] if is_subset else values
+        attrs = array.attrs
+        for name in ("_FillValue", "missing_value"):
+            if isinstance(fill := attrs.get(name), numbers.Real):
                 is_missing = values == fill
                 values = np.where(is_missing, np.nan, values) if is_missing.any() else values
-        scale = array.attrs.get("scale_factor")
-        return values * float(scale) if isinstance(scale, numbers.Real) else values
+        if (packing := _packing(attrs)) != self.packing:
+            unpacked = values.astype(np.float64) * packing[0] + packing[1]
+            values = (unpacked - self.packing[1]) / self.packing[0]
+        return kernel_ready(values)
 
     def rate(self, step: Step) -> float:
         """Samples a second, which must hold for the whole launch."""
@@ -119,6 +140,14 @@ class Chunks:
                 f"{step.number}. Send each part as its own run, or impose one with --rate HZ."
             )
         return self._rate
+
+    def start_time(self, step: Step) -> float:
+        """Of the step's first sample. `send` makes that the step's own, which saves a read."""
+        name = None if TOTAL_SAMPLES in step[self.name].attrs else self._time_variable(step)
+        if name is None or not step[name].shape[0]:
+            return step.time
+        seconds = seconds_or_default(step[name].units, is_float=step[name].dtype.kind == "f")
+        return step.time if seconds is None else float(step[name][0]) * float(seconds)
 
     def _stated_rate(self, step: Step) -> float | None:
         stated = step[self.name].attrs.get(SAMPLE_RATE)
@@ -132,7 +161,11 @@ class Chunks:
         return float(stated)
 
     def _measured_rate(self, step: Step) -> float:
-        name = self._time_variable(step)
+        if (name := self._time_variable(step)) is None:
+            raise InvalidError(
+                f"{self.name} has no {SAMPLE_RATE} attribute, and step {step.number} has no "
+                "variable named time with the time of each sample. Give --rate HZ."
+            )
         times = step[name]
         seconds = seconds_or_default(times.units, is_float=times.dtype.kind == "f")
         if seconds is None:
@@ -149,7 +182,7 @@ class Chunks:
             )
         return rate
 
-    def _time_variable(self, step: Step) -> str:
+    def _time_variable(self, step: Step) -> str | None:
         array = step[self.name]
         axis = self._split(step, self.name)[1]
         called_time = [name for name in step if name.casefold() in _TIME_NAMES]
@@ -160,10 +193,7 @@ class Chunks:
             is_time = name in called_time or seconds_per(times.units or "") is not None
             if is_time and times.shape == (array.shape[axis],):
                 return name
-        raise InvalidError(
-            f"{self.name} has no {SAMPLE_RATE} attribute, and step {step.number} has no variable "
-            "named time with the time of each sample. Give --rate HZ."
-        )
+        return None
 
     def _describes_channels(self, step: Step, name: str) -> bool:
         if name not in step:

@@ -1,0 +1,37 @@
+"""The page that a pipeline's pictures are drawn on."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+_STYLE = {
+    "font.size": 12,
+    "figure.titlesize": 18,
+    "figure.titleweight": "bold",
+    "axes.titlesize": 13,
+    "axes.titlelocation": "left",
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.w_pad": 0.1,
+    "figure.constrained_layout.h_pad": 0.08,
+    # Names and units are the user's text.
+    "text.parse_math": False,
+}
+_ONE_AT_A_TIME = threading.Lock()
+"""Matplotlib's settings are shared by all threads."""
+
+
+@contextmanager
+def drawing(path: Path) -> Iterator[Figure]:
+    """A slide's worth. The file appears whole, for whatever displays its folder."""
+    with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]):
+        figure = Figure(figsize=(14.4, 8.1), layout="constrained")
+        yield figure
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}")
+        figure.savefig(partial, dpi=120)
+        partial.replace(path)

@@ -1,0 +1,173 @@
+"""The same results from threads, processes, MPI and Dask, and through kills."""
+
+import csv
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fluxline
+from fluxline.analysis import FunctionError, Pipeline
+from processes import FLUXLINE, wait_for
+from shots import assert_same_results, read_with_stock_tools, write_signal
+
+DATA = np.random.default_rng(0).standard_normal((6, 12 * 256)).astype("f4")
+PIPELINE = """
+source = "source"
+results = "results"
+nfft = 64
+analyses = ["power", "coherence", "phase", "correlation", "phase_locking", "maps", "statistics"]
+functions = ["mine.py:top"]
+reference = 2
+store = "frequencies"
+bands.low = [0, 200]
+"""
+FUNCTIONS = """
+import os, pathlib, signal, time
+HERE = pathlib.Path(__file__).parent
+
+def top(chunk):
+    with open(HERE / "calls", "a") as calls:
+        print(chunk.step, file=calls)
+    if chunk.step == 7 and (HERE / "kill").exists():
+        (HERE / "kill").unlink()
+        os.kill(os.getpid(), signal.SIGKILL)
+    if chunk.step == 7 and (HERE / "raise").exists():
+        raise OSError("no model")
+    return chunk.values.max()
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    write_signal(tmp_path / "source", DATA, 256)
+    (tmp_path / "mine.py").write_text(FUNCTIONS)
+    (tmp_path / "pipeline.toml").write_text(PIPELINE)
+    return tmp_path / "pipeline.toml"
+
+
+@pytest.fixture
+def expected(file):
+    Pipeline.from_toml(file, results=file.with_name("expected")).run()
+    file.with_name("calls").unlink()
+    return fluxline.open(file.with_name("expected"))
+
+
+def results_of(file):
+    return fluxline.open(file.with_name("results"))
+
+
+def calls(file):
+    return [int(line) for line in file.with_name("calls").read_text().split()]
+
+
+def test_processes_through_a_hub(file, expected, hub):
+    write_signal(f"{hub.url}/source", DATA, 256)
+    runs = {"source": f"{hub.url}/source", "results": f"{hub.url}/results"}
+    Pipeline.from_toml(file, **runs, executor={"kind": "processes", "workers": 2}).run()
+    assert_same_results(fluxline.open(runs["results"]), expected)
+
+
+def test_mpi(file, expected):
+    pytest.importorskip("mpi4py")
+    if not (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():
+        pytest.skip("mpiexec, from the package mpich, is absent")
+    timeline = file.with_name("timeline.csv")
+    analyze = [FLUXLINE, "analyze", file, "--executor", "mpi", "--timeline", timeline]
+    done = subprocess.run(
+        [mpiexec, "-n", "3", *analyze], capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Wrote") == 1
+    run = results_of(file)
+    assert_same_results(run, expected)
+    with timeline.open() as table:
+        assert len({row["worker"] for row in csv.DictReader(table)}) == 2
+    stock = read_with_stock_tools(file.with_name("results") / run.launch)
+    np.testing.assert_array_equal(stock.coherence, expected["coherence"][...])
+
+
+def test_lost_dask_worker_costs_no_chunk(file, expected, cli):
+    pytest.importorskip("distributed")
+    file.with_name("kill").touch()
+    cli("analyze", file, "--executor", "dask", "--workers", "2")
+    assert calls(file).count(7) == 2
+    assert_same_results(results_of(file), expected)
+
+
+def test_killed_analysis_resumes(file, expected, cli):
+    file.with_name("kill").touch()
+    assert cli("analyze", file, "--workers", "1", check=False).returncode == -signal.SIGKILL
+    interrupted = results_of(file)
+    assert interrupted.state == "open" and 0 < len(interrupted.steps) <= 7
+    file.with_name("calls").unlink()
+    assert Pipeline.from_toml(file).run().resumed_steps == len(interrupted.steps)
+    assert sorted(calls(file)) == sorted(set(range(12)) - set(interrupted.steps))
+    assert_same_results(results_of(file), expected)
+    assert len(results_of(file).launches) == 1
+
+
+@pytest.mark.parametrize("change", ["nothing", "setting", "function", "source", "fresh"])
+def test_only_the_same_work_is_resumed(file, change):
+    file.with_name("raise").touch()
+    with pytest.raises(FunctionError, match=r"top failed on chunk 7, .*no model .*mine\.py, line"):
+        Pipeline.from_toml(file).run()
+    file.with_name("raise").unlink()
+    if change == "function":
+        file.with_name("mine.py").write_text(FUNCTIONS.replace("max()", "min()"))
+    if change == "source":
+        write_signal(file.with_name("source"), 2 * DATA, 256)
+    done = Pipeline.from_toml(file, nfft=32 if change == "setting" else 64).run(
+        fresh=change == "fresh"
+    )
+    assert (done.resumed_steps > 0) == (change == "nothing")
+    assert results_of(file).steps.tolist() == list(range(12))
+
+
+def test_tasks_are_few_and_small_and_hold_no_samples(tmp_path):
+    class Watched(ThreadPoolExecutor):
+        most_in_flight = most_bytes = 0
+        lock, futures = threading.Lock(), ()
+
+        def submit(self, task, *arguments):
+            def weighed():
+                result = task(*arguments)
+                with self.lock:
+                    self.most_bytes = max(self.most_bytes, len(pickle.dumps((arguments, result))))
+                return result
+
+            self.futures = [super().submit(weighed), *(f for f in self.futures if not f.done())]
+            self.most_in_flight = max(self.most_in_flight, len(self.futures))
+            return self.futures[0]
+
+    write_signal(tmp_path / "source", np.tile(DATA, (4, 20)), 2048)
+    pipeline = Pipeline(
+        source=tmp_path / "source", results=tmp_path / "out", executor={"workers": 2}
+    )
+    with Watched(1) as executor:
+        assert pipeline.run(executor).steps == 30
+    assert executor.most_in_flight <= 4 and executor.most_bytes < 20_000
+
+
+def test_interrupt_leaves_the_results_open(file):
+    source = fluxline.Writer(file.with_name("source"), spool=False)
+    source.put("v", DATA[:, :256], dims=("channel", "time"), attrs={"sample_rate": 1e3})
+    source.end_step()
+    source.close(final=False)
+    with subprocess.Popen(
+        [FLUXLINE, "analyze", file], stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            wait_for(file.with_name("calls").exists)
+            os.kill(process.pid, signal.SIGTERM)
+            assert "Traceback" not in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert (results_of(file).state, results_of(file).steps.tolist()) == ("open", [0])

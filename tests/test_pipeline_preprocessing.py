@@ -1,0 +1,137 @@
+"""Cutting and filtering: the samples must not depend on where chunks and steps end."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fluxline
+from fluxline.analysis import analyze
+from fluxline.analysis.cutting import Cutter, Part
+from fluxline.errors import NotFoundError
+from shots import write_signal
+
+RATE = 1000.0
+TIME = np.arange(3000) / RATE
+NOISE = np.random.default_rng(0).standard_normal((3, TIME.size))
+
+
+def seen(source, **settings):
+    """The times and values that the analyses get, joined, and the chunks that they came in."""
+    chunks = []
+    analyze(source, source.with_name("results"), analyses=[], functions=chunks.append, **settings)
+    chunks.sort(key=lambda chunk: chunk.time)
+    times = np.concatenate([chunk.times for chunk in chunks])
+    return times, np.hstack([chunk.values for chunk in chunks]), chunks
+
+
+def processed(tmp_path, data, **preprocess):
+    write_signal(tmp_path / "source", np.atleast_2d(data), 700)
+    return seen(tmp_path / "source", preprocess=preprocess)[:2]
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.integers(0, 9), max_size=9),
+    st.none() | st.integers(1, 12),
+    st.integers(0, 12),
+    st.integers(-3, 40),
+    st.integers(1, 60),
+)
+def test_chunks_tile_the_range_and_carry_their_margins(lengths, length, margin, start, duration):
+    firsts = np.cumsum([0, *lengths])
+    parts = [Part(2 * n, samples, firsts[n] / RATE) for n, samples in enumerate(lengths)]
+    times = (start / RATE, (start + duration) / RATE)
+    spans = list(Cutter(RATE, length, margin, times, True, print).cut(parts))
+    everything, covered = list(range(firsts[-1])), []
+    for span in spans:
+        read = [
+            firsts[step // 2] + n for step, first, stop in span.pieces for n in range(first, stop)
+        ]
+        own = read[span.before : span.before + span.samples]
+        assert read == everything[max(0, own[0] - margin) : own[-1] + 1 + margin]
+        assert (span.index, span.time) == (own[0], pytest.approx(own[0] / RATE))
+        assert length in (None, span.samples) or span is spans[-1]
+        covered += own
+    assert covered == everything[max(0, start) : max(0, start + duration)]
+
+
+def test_filters_do_not_see_the_borders(tmp_path):
+    preprocess = {"detrend": 0.3, "bandpass": (20, 100), "decimate": 3}
+    write_signal(tmp_path / "whole", NOISE + 40 * TIME, TIME.size)
+    times, expected, _ = seen(tmp_path / "whole", preprocess=preprocess)
+    assert_allclose(times, TIME[::3], atol=1e-12)
+    write_signal(tmp_path / "source", NOISE + 40 * TIME, 257)
+    for chunk in (None, 1001):
+        found_times, found, _ = seen(tmp_path / "source", preprocess=preprocess, chunk=chunk)
+        assert_allclose(found_times, times, atol=1e-12)
+        assert_allclose(found, expected, atol=1e-10)
+    _, part, _ = seen(tmp_path / "source", preprocess=preprocess, time=(1.0, 2.0))
+    assert_allclose(part, expected[:, 334:667], atol=1e-10)
+
+
+def test_detrending_removes_a_line_to_the_very_ends(tmp_path):
+    wave = np.sin(2 * np.pi * 100 * TIME)
+    _, found = processed(tmp_path, [5 - 30 * TIME, 5 - 30 * TIME + wave], detrend=0.2)
+    assert_allclose(found[0], 0, atol=1e-10)
+    assert_allclose(found[1, 100:-100], wave[100:-100], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("band", "kept"), [((80, 120), [80, 120]), ((0, 50), [10]), ((200, np.inf), [300])]
+)
+def test_bandpass_keeps_amplitude_and_phase(tmp_path, band, kept):
+    waves = {hertz: np.cos(2 * np.pi * hertz * TIME + 1) for hertz in (10, 80, 120, 300)}
+    _, found = processed(tmp_path, sum(waves.values()), bandpass=band, transition=20)
+    expected = sum(waves[hertz] for hertz in kept)
+    assert_allclose(found[0, 200:-200], expected[200:-200], atol=3e-3)
+
+
+def test_decimation_does_not_alias(tmp_path):
+    slow, fast = np.cos(2 * np.pi * 100 * TIME), np.cos(2 * np.pi * 126 * TIME)
+    times, found = processed(tmp_path, [slow + fast, np.full(TIME.size, 3.0)], decimate=4)
+    assert_allclose(found[0, 50:-50], np.cos(2 * np.pi * 100 * times)[50:-50], atol=2e-3)
+    assert np.ptp(found[1]) == 0 and found[1, 0] == pytest.approx(3)
+
+
+def test_svd_keeps_a_travelling_wave_and_drops_noise(tmp_path):
+    wave = 2 + np.cos(2 * np.pi * 50 * TIME - np.linspace(0, 9, 40)[:, None])
+    noisy = wave + 0.5 * np.random.default_rng(1).standard_normal(wave.shape)
+    noisy[7, 5] = np.nan
+    _, found = processed(tmp_path, noisy, svd=2)
+    assert np.isnan(found[7, 5]) and np.isnan(found).sum() == 1
+    assert np.nanstd(np.delete(found - wave, 7, axis=0)) < 0.13
+    good = np.delete(noisy[:, :700], 7, axis=0)
+    u, s, vt = np.linalg.svd(good - good.mean(axis=1, keepdims=True), full_matrices=False)
+    expected = u[:, :2] * s[:2] @ vt[:2] + good.mean(axis=1, keepdims=True)
+    assert_allclose(np.delete(found[:, :700], 7, axis=0), expected, atol=1e-9)
+
+
+def test_nothing_spans_a_pause(tmp_path):
+    with fluxline.Writer(tmp_path / "source") as out:
+        for start, level in [(0, 1.0), (0.1, 1.0), (5, 9.0)]:
+            out.put("v", np.full((1, 100), level), dims=("channel", "time"))
+            out.put("time", 1e3 * (start + TIME[:100]), dims="time", units="ms")
+            out.end_step()
+    said = []
+    _, values, chunks = seen(
+        tmp_path / "source", chunk=80, preprocess={"detrend": 0.05}, say=said.append
+    )
+    assert_allclose([chunk.time for chunk in chunks], [0, 0.08, 0.16, 5, 5.08])
+    assert_allclose(values, np.zeros((1, 300)), atol=1e-12)
+    assert "Time jumps from 0.2 to 5 s at step 2" in said[-1]
+    with pytest.raises(NotFoundError, match=r"covers 0 to 5\.1 s"):
+        seen(tmp_path / "source", time=(1, 2))
+
+
+def test_own_chunks_follow_a_restarted_source(tmp_path):
+    write_signal(tmp_path / "source", NOISE, 500)
+    with fluxline.Writer(tmp_path / "source") as out:
+        out.put("v", -NOISE[:, 1500:], dims=("channel", "time"), attrs={"sample_rate": RATE})
+        out.end_step(time=1.5, step=3)
+    _, values, _ = seen(tmp_path / "source", chunk=1000)
+    assert_array_equal(values, np.hstack([NOISE[:, :1500], -NOISE[:, 1500:]]))
+    run = fluxline.open(tmp_path / "results")
+    assert (run.state, run.steps.tolist()) == ("closed", [0, 1, 2, 3])
+    assert run["source_steps"][...].tolist() == [[0, 1], [2, 2], [3, 3], [3, 3]]
