@@ -54,7 +54,9 @@ def test_slices_and_index_lists_agree_in_every_storage(zoo, key, listed, indices
     # h5py itself fails on a list beside an empty slice.
     expected = (
         np.s_[:]
-        if any(isinstance(k, slice) and not range(n)[k] for k, n in zip(key, CUBE.shape, strict=True))
+        if any(
+            isinstance(k, slice) and not range(n)[k] for k, n in zip(key, CUBE.shape, strict=True)
+        )
         else None
     )
     for name in theirs["stored"]:
@@ -207,7 +209,18 @@ def test_ls_shows_files_and_what_they_hold(served, shared_hub, cli):
     listing = cli("ls", url).stdout
     assert "copy" in listing and "run.a" in listing and ".h5" not in listing
     rows = [line.split() for line in cli("ls", f"{url}/copy").stdout.splitlines()]
-    assert ["/shot/signal", "float64", "3", "x", "10000", "channel,", "time", "keV", "240.0", "kB"] in rows
+    assert [
+        "/shot/signal",
+        "float64",
+        "3",
+        "x",
+        "10000",
+        "channel,",
+        "time",
+        "keV",
+        "240.0",
+        "kB",
+    ] in rows
     assert ["/links/soft", "group", "->", "/stored"] in rows
     assert len(cli("ls", folder / "copy", "--attr", "units=s").stdout.splitlines()) == 2
     assert isinstance(fluxline.open(f"{url}/run.a"), fluxline.Run)

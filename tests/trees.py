@@ -196,3 +196,10 @@ def requests(hub):
     lines = hub.request("/metrics")[1].decode().splitlines()
     (total,) = (line.split()[1] for line in lines if line.startswith("fluxline_requests_total"))
     return int(total) - hub.asked
+
+
+def write(path, **datasets):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        file.update(datasets)
+    return path

@@ -271,6 +271,11 @@ def open_tree(target: Path, invite: Path | None = None) -> File:
     return File(source, source.target, invite)
 
 
+def list_files(target: Path, invite: Path | None = None) -> list[dict[str, Any]]:
+    """The HDF5 files below a folder: each one's `path`, `bytes`, and when it was `modified`."""
+    return list(json.loads(_core.list_files(os.fspath(target), invite)))
+
+
 def free_space(target: Path, invite: Path | None = None) -> int | None:
     """The bytes left on the disk where a run would land. A relay cannot tell."""
     return _core.free_space(os.fspath(target), invite)

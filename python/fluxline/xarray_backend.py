@@ -52,7 +52,7 @@ class _InTree(_Lazy):
     def __init__(self, dataset: Dataset) -> None:
         self.dataset, self.shape, self.stored = dataset, dataset.shape, dataset.dtype
         # xarray joins single characters into text by itself.
-        self.is_text = is_text(self.stored) and self.stored != "S1"
+        self.is_text = is_text(self.stored) and (self.stored != "S1" or dataset.is_scale)
         self.dtype = np.dtype(object) if self.is_text else self.stored.newbyteorder("=")
 
     def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
@@ -136,12 +136,8 @@ def _run_dataset(opened: _OpenRun, dropped: set[str]) -> xarray.Dataset:
         for axis, length in enumerate(array.shape):
             if sizes.setdefault(dims[axis], length) != length or dims[axis] in dims[:axis]:
                 dims[axis] = f"{name}_dim{axis}"
-        per_step = variable.nbytes // max(len(run.steps), 1)
-        chunks = (
-            [max((16 << 20) // max(per_step, 1), 1)]
-            if array.steps is not None and along is None
-            else []
-        )
+        is_large = variable.nbytes >= len(run.steps) << 18
+        chunks = [1] if is_large and array.steps is not None and along is None else []
         variables[name] = array.variable(dims, variable.attrs, chunks)
         coords.update(variable.coords)
     return xarray.Dataset(variables, attrs=run.attrs).set_coords(coords & variables.keys())

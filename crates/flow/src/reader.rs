@@ -11,7 +11,9 @@ use fluxline_link::{
     protocol::{LONGEST_POLL, ListingRequest, Route},
 };
 use fluxline_model::{
-    Kind, Result, Stamp, fail,
+    Kind, Result, Stamp,
+    envelope::{Envelope, EnvelopeRequest},
+    fail,
     host::{check_interrupt, notice},
     listing::{Cursor, Resumption, Update},
     selection::Slice,
@@ -124,6 +126,15 @@ impl Source {
             });
         }
         Ok(found)
+    }
+
+    pub fn envelope(&self, request: &EnvelopeRequest) -> Result<Envelope> {
+        match &self.way {
+            Way::Folder(catalog) => catalog.envelope(request),
+            Way::Hub(client, _) => {
+                persistently(self.patience, || client.call(Route::Envelope, request))
+            }
+        }
     }
 
     /// The runs at and below the target.

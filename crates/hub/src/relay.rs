@@ -14,10 +14,10 @@ use fluxline_flow::{
     spool::{Leftover, RELAY_PREFIX},
 };
 use fluxline_link::{Address, protocol::Stats, sender::Outbox};
+use fluxline_model::sync::Mutex;
 use fluxline_model::{
     Kind, Opening, Result, frame::Frame, listing::Resumption, names::RunPath, record::checksum,
 };
-use parking_lot::Mutex;
 
 use crate::{
     intake::{Inbox, Ticket},

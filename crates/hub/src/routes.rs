@@ -11,6 +11,7 @@ use fluxline_link::protocol::{
     Body, ERROR_TRAILER, HEARTBEAT, HUB_PATIENCE, MAX_REQUEST_BYTES, Route, json_line, status_of,
     whole_body,
 };
+use fluxline_model::sync::Mutex;
 use fluxline_model::{Error, Result, error, fail, names::RunPath, record};
 use fluxline_store::disk::disk_space;
 use http_body_util::{BodyExt, Limited};
@@ -20,7 +21,6 @@ use hyper::{
     header::{self, HeaderValue},
     http::request::Parts,
 };
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
@@ -214,6 +214,10 @@ async fn dispatch(
         Route::Blocks => {
             let request = read_request(body).await?;
             patiently(&root, blocking(move || runs.get(folder).catalog.summaries(&request))).await
+        }
+        Route::Envelope => {
+            let request = read_request(body).await?;
+            patiently(&root, blocking(move || runs.get(folder).catalog.envelope(&request))).await
         }
         Route::Listing => {
             let request = read_request(body).await?;

@@ -13,9 +13,9 @@ use fluxline_link::protocol::{
     Body, ERROR_TRAILER, HEARTBEAT, LONGEST_POLL, ListingRequest, Streamed, error_trailer,
     whole_body,
 };
+use fluxline_model::sync::Mutex;
 use fluxline_model::{Error, Result, error, listing::Update, record, selection::Slice};
 use hyper::HeaderMap;
-use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::{
     sync::watch,

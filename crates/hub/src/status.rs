@@ -10,12 +10,12 @@ use std::{
 };
 
 use fluxline_link::protocol::Stats;
+use fluxline_model::sync::Mutex;
 use fluxline_model::{
     Opening, Outcome,
     frame::{Frame, Role},
     names::RunPath,
 };
-use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::{log::Log, server::Caller};

@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use fluxline_model::sync::Mutex;
 use fluxline_model::{
     Kind, Result, error, fail,
     host::{INTERRUPT_PERIOD, check_interrupt},
     record,
 };
 use http_body_util::BodyExt;
-use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::runtime::Runtime;
 

@@ -38,6 +38,7 @@ pub enum Route {
     Verify,
     Status,
     Blocks,
+    Envelope,
     Slices,
     Space,
     Files,
@@ -51,7 +52,7 @@ pub enum Route {
 }
 
 impl Route {
-    const NAMED: [(Self, &str); 18] = [
+    const NAMED: [(Self, &str); 19] = [
         (Self::Frames, "frames"),
         (Self::Resumption, "resumption"),
         (Self::Listing, "listing"),
@@ -60,6 +61,7 @@ impl Route {
         (Self::Verify, "verify"),
         (Self::Status, "status"),
         (Self::Blocks, "blocks"),
+        (Self::Envelope, "envelope"),
         (Self::Slices, "slices"),
         (Self::Space, "space"),
         (Self::Files, "files"),

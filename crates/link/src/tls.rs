@@ -4,8 +4,8 @@ use std::{path::Path, sync::Arc};
 
 use ::aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use fluxline_model::sync::Mutex;
 use fluxline_model::{OnPath, Result, error};
-use parking_lot::Mutex;
 use tokio_rustls::rustls::{
     self, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
     client::{
@@ -91,13 +91,19 @@ pub(crate) enum Verdict {
 }
 
 /// Checks one connection's certificate, and keeps the verdict.
-#[derive(Debug)]
 pub(crate) struct Trust {
     fingerprints: Vec<String>,
     /// Whether an invite names this host, leaving the check to the system's authorities.
     by_system: bool,
     provider: Arc<CryptoProvider>,
     pub verdict: Mutex<Option<Verdict>>,
+}
+
+/// rustls asks for this.
+impl std::fmt::Debug for Trust {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Trust").field(&self.fingerprints).finish()
+    }
 }
 
 impl Trust {

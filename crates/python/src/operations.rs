@@ -8,9 +8,9 @@ use fluxline_hub::{
     access::{Gate, SiteCertificate},
 };
 use fluxline_link::{Address, Invite, client::Client, protocol::Route, tokens::Access};
+use fluxline_model::sync::Mutex;
 use fluxline_model::{Result, error, names::RunPath};
 use jiff::{Span, Timestamp, civil::DateTime, tz::TimeZone};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::calls::{json, raise, released, reporter};

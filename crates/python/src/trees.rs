@@ -143,6 +143,11 @@ impl Tree {
         released(py, || self.0.read_packed(&reads))
     }
 
+    fn envelope(&self, py: Python<'_>, wanted: Wanted<'_>, bins: Vec<u64>) -> PyResult<String> {
+        let read = reads(vec![wanted]).remove(0);
+        released(py, || self.0.envelope(read, bins))
+    }
+
     fn prefetch(&self, wanted: Vec<Wanted<'_>>) {
         self.0.prefetch(&reads(wanted).into_iter().map(|r| (r.node, r.axes)).collect::<Vec<_>>());
     }

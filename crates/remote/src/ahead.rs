@@ -7,11 +7,11 @@ use std::{
 };
 
 use fluxline_link::client::Watch;
+use fluxline_model::sync::{Condvar, Mutex, MutexGuard};
 use fluxline_model::{
     Result, error,
     host::{INTERRUPT_PERIOD, check_interrupt},
 };
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::{
     lines::{MOST_LINES, unless},
@@ -159,10 +159,9 @@ impl<O: Origin> Ahead<O> {
                 Some(None) => {}
                 held => return Ok(held.and_then(|values| values.clone())),
             }
-            if self.shared.arrived.wait_for(&mut state, INTERRUPT_PERIOD).timed_out() {
-                drop(state);
-                check_interrupt()?;
-            }
+            self.shared.arrived.wait_for(&mut state, INTERRUPT_PERIOD);
+            drop(state);
+            check_interrupt()?;
         }
         Ok(None)
     }
@@ -208,12 +207,12 @@ impl<O: Origin> Shared<O> {
                     if let Some(place) = self.state.lock().cache.get(&batch[index]) {
                         *place = Some(Arc::new(values));
                     }
-                    self.arrived.notify_all();
+                    self.arrived.notify();
                 }
             });
             state = self.state.lock();
             missing.into_iter().for_each(|index| state.cache.remove(&batch[index]));
-            self.arrived.notify_all();
+            self.arrived.notify();
         }
         state.threads -= 1;
     }

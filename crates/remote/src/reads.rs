@@ -277,7 +277,7 @@ impl Tree {
         Ok(false)
     }
 
-    fn noticing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn noticing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         work().inspect_err(|cause| {
             if cause.kind == Kind::Conflict {
                 self.forget();

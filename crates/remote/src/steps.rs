@@ -10,12 +10,12 @@ use fluxline_link::{
     client::{Client, Watch},
     protocol::Route,
 };
+use fluxline_model::sync::Mutex;
 use fluxline_model::{
     Dtype, Result,
     listing::{Layout, Update},
     selection::Slice,
 };
-use parking_lot::Mutex;
 
 use crate::{
     ahead::{Ahead, Origin, cache_limit, hash_axes},

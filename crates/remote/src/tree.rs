@@ -11,8 +11,8 @@ use fluxline_link::{
     client::{Client, Watch},
     protocol::Route,
 };
+use fluxline_model::sync::Mutex;
 use fluxline_model::{Result, error, fail, selection::Axis};
-use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
@@ -297,6 +297,13 @@ impl Tree {
         attrs: Vec<(String, Option<String>)>,
     ) -> Result<Vec<String>> {
         parse(&self.remote.ask(&Question::Search { path, name, attrs }, CALLER)?)
+    }
+
+    /// In base64: the least number in each bin of a slice, then the greatest, as doubles.
+    pub fn envelope(&self, read: Read, bins: Vec<u64>) -> Result<String> {
+        let (path, form) = (read.node.path.clone(), read.node.form.clone());
+        let question = Question::Envelope { path, form, axes: read.axes, bins };
+        self.noticing(|| self.remote.ask(&question, CALLER)?.lines())
     }
 
     /// The hub finds where the labels of `dim` lie from `low` to `high`, both included.

@@ -32,6 +32,13 @@ pub enum Question {
         name: Option<String>,
         attrs: Vec<(String, Option<String>)>,
     },
+    /// The least and the greatest number in so many `bins` along each axis of a slice.
+    Envelope {
+        path: String,
+        form: String,
+        axes: Vec<Axis>,
+        bins: Vec<u64>,
+    },
     /// The indices whose labels along `dim` lie from `low` to `high`.
     Span {
         path: String,

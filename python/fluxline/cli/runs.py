@@ -11,7 +11,7 @@ import fluxline
 from fluxline import _core
 from fluxline.cli.display import printable, progress, size, table
 from fluxline.errors import DeniedError, InvalidError, NotFoundError
-from fluxline.reader import open_run
+from fluxline.reader import list_files, open_run
 from fluxline.trees import queries
 from fluxline.trees.encoding import is_text, nbytes
 from fluxline.variables import RunVariable, Variable
@@ -67,7 +67,7 @@ def ls(
 
 def _files(target: str) -> list[dict[str, Any]] | None:
     try:
-        return list(json.loads(_core.list_files(target, None)))
+        return list_files(target)
     except (NotFoundError, DeniedError):
         return None
 

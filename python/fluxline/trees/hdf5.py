@@ -116,15 +116,19 @@ class Hdf5Source(Source):
 
     def _kept(self, path: str) -> Found:
         """Groups and datasets that are used again stay open, with their caches."""
-        kept = self._file.kept
-        if path in kept:
-            return Found(self._file, kept[path])
+        if path in self._file.kept:
+            return Found(self._file, self._file.kept[path])
         found = self._find(Found(self._file, None), path, itertools.count())
-        if not found.foreign:
+        if isinstance(found.id, h5g.GroupID):
+            self._keep(path, found)
+        return found
+
+    def _keep(self, path: str, found: Found) -> None:
+        kept = self._file.kept
+        if not found.foreign and path not in kept:
             if len(kept) >= _KEPT_OBJECTS:
                 kept.clear()
             kept[path] = found.id
-        return found
 
     def _check_storage(self, found: Found, plist: Any, depth: int = 0) -> bool:
         """Whether values come from other files. HDF5 would read a missing source as zeros."""
@@ -218,8 +222,9 @@ class Hdf5Source(Source):
             except NotFoundError:
                 found = Found(self._file, None)
             is_dataset = isinstance(found.id, h5d.DatasetID)
-            if is_dataset:
-                self._check_storage(found, found.id.get_create_plist())
+            # While it is open, a dataset remembers what other files held.
+            if is_dataset and not self._check_storage(found, found.id.get_create_plist()):
+                self._keep(node.path, found)
             if not is_dataset or (found.id.shape, found.id.dtype) != (node.shape, node.dtype):
                 raise ConflictError(f"{self._name} has changed; read it again")
             yield found, h5py.Dataset(found.id, readonly=True)

@@ -11,13 +11,13 @@ use std::{path::PathBuf, pin::Pin, sync::Arc};
 
 pub use files::find_files;
 use files::{Opened, is_hdf5};
+use fluxline_model::sync::Mutex;
 use fluxline_model::{Result, error, fail, names::RunPath};
 use fluxline_remote::{
     lru::Lru,
     wire::{Answer, PAGE_NODES, Question},
 };
 use layout::Layout;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 pub use workers::WorkerSettings;
@@ -102,15 +102,17 @@ impl Place {
     }
 }
 
-/// Everything here is keyed by a file's version, so nothing is found once that has changed.
+/// Keyed by a file's version too, so that nothing is found once that has changed.
+type Cache<K, V> = Mutex<Lru<(String, K), V>>;
+
 pub struct Trees {
     root: Root,
     mounts: Vec<String>,
     pub sources: Box<dyn Sources>,
-    answers: Mutex<Lru<(String, String), Answer>>,
-    layouts: Mutex<Lru<(String, String), Arc<Layout>>>,
+    answers: Cache<String, Answer>,
+    layouts: Cache<String, Arc<Layout>>,
     /// Decompressed, by their offset.
-    chunks: Mutex<Lru<(String, u64), Arc<Vec<u8>>>>,
+    chunks: Cache<u64, Arc<Vec<u8>>>,
 }
 
 impl Trees {

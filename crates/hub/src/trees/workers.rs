@@ -10,8 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fluxline_model::sync::Mutex;
 use fluxline_model::{Error, Result, error, record::checksum};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use tokio::{
