@@ -21,7 +21,7 @@ def tool(name):
 
 def run(*command, status=0, **settings):
     done = subprocess.run(
-        [*map(str, command)], capture_output=True, text=True, timeout=250, **settings
+        [*map(str, command)], capture_output=True, text=True, timeout=120, **settings
     )
     assert status is None or done.returncode == status, done.stdout + done.stderr
     assert "panicked" not in done.stderr, done.stderr

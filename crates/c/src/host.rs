@@ -2,8 +2,6 @@
 
 use std::{
     ffi::{c_int, c_void},
-    marker::PhantomData,
-    mem::MaybeUninit,
     ptr,
     sync::{
         Arc, Once,
@@ -11,7 +9,7 @@ use std::{
     },
 };
 
-use parking_lot::Mutex;
+use fluxline_model::sync::Mutex;
 
 use crate::writer::Writer;
 
@@ -59,62 +57,35 @@ impl Drop for Untrapped {
     }
 }
 
-/// While it lives, signals are blocked in this thread and in those that it starts.
-pub struct Masked {
-    before: libc::sigset_t,
-    this_thread_only: PhantomData<*const ()>,
-}
-
-impl Masked {
-    /// For starting threads, which must never take a signal that is meant for the program.
-    pub fn all() -> Self {
-        let mut set = MaybeUninit::uninit();
-        // SAFETY: `sigfillset` initialises the set.
-        unsafe {
-            libc::sigfillset(set.as_mut_ptr());
-            for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
-                libc::sigdelset(set.as_mut_ptr(), fault);
-            }
-            Self::block(set.assume_init_ref())
-        }
-    }
-
-    fn block(set: &libc::sigset_t) -> Self {
-        let mut before = MaybeUninit::zeroed();
-        // SAFETY: both sets are valid, and all zeros is the empty one.
-        let before = unsafe {
-            libc::pthread_sigmask(libc::SIG_BLOCK, set, before.as_mut_ptr());
-            before.assume_init()
-        };
-        Self { before, this_thread_only: PhantomData }
-    }
-}
-
-impl Drop for Masked {
-    fn drop(&mut self) {
-        // SAFETY: the set is valid.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, ptr::null_mut()) };
-    }
-}
-
 /// Runs work that may write to a broken connection, which by default kills a C program.
 pub fn without_sigpipe<T>(work: impl FnOnce() -> T) -> T {
-    let mut set = MaybeUninit::uninit();
-    // SAFETY: `sigemptyset` initialises the set.
-    let set = unsafe {
-        libc::sigemptyset(set.as_mut_ptr());
-        libc::sigaddset(set.as_mut_ptr(), libc::SIGPIPE);
-        set.assume_init()
-    };
-    let masked = Masked::block(&set);
-    let done = work();
-    // SAFETY: the sets are valid. A program that blocks the signal itself keeps what is pending.
-    unsafe {
-        if libc::sigismember(&masked.before, libc::SIGPIPE) == 0 {
-            libc::sigtimedwait(&set, ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    struct Blocked {
+        pipe: libc::sigset_t,
+        before: libc::sigset_t,
+    }
+
+    impl Drop for Blocked {
+        fn drop(&mut self) {
+            let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+            // SAFETY: the sets are valid. A program that blocks it itself keeps what is pending.
+            unsafe {
+                if libc::sigismember(&self.before, libc::SIGPIPE) == 0 {
+                    libc::sigtimedwait(&self.pipe, ptr::null_mut(), &at_once);
+                    libc::pthread_sigmask(libc::SIG_UNBLOCK, &self.pipe, ptr::null_mut());
+                }
+            }
         }
     }
-    done
+
+    // SAFETY: both sets are plain data, which these calls fill.
+    let _blocked = unsafe {
+        let (mut pipe, mut before) = std::mem::zeroed();
+        libc::sigemptyset(&mut pipe);
+        libc::sigaddset(&mut pipe, libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &pipe, &mut before);
+        Blocked { pipe, before }
+    };
+    work()
 }
 
 /// One process's share of the library. A forked child starts a new one, since the locks of its

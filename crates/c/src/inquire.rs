@@ -81,7 +81,7 @@ impl Reader {
             (name, arguments::text(attribute, "the attribute's name")?)
         };
         let about = |cause| error_about(cause, name);
-        let mut attrs = self.opened.read().contents().attrs(name).map_err(about)?;
+        let mut attrs = self.opened().contents().attrs(name).map_err(about)?;
         attrs.remove(attribute).ok_or_else(|| {
             let some: Vec<_> = attrs.keys().take(12).collect();
             about(error!(NotFound, "there is no attribute {attribute:?}; there are {some:?}"))
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn fluxline_variables(
     // SAFETY: the caller's pointers are valid.
     unsafe {
         Reader::call(reader, |reader| {
-            let all = reader.opened.read().contents().names()?;
+            let all = reader.opened().contents().names()?;
             arguments::store(count, all.len() as i64);
             arguments::store(names, reader.kept.lock().list(all.iter()));
             Ok(())
@@ -149,7 +149,7 @@ pub unsafe extern "C" fn fluxline_attributes(
     unsafe {
         Reader::call(reader, |reader| {
             let name = arguments::optional_text(name, "the variable's name")?;
-            let attrs = reader.opened.read().contents().attrs(name);
+            let attrs = reader.opened().contents().attrs(name);
             let attrs = attrs.map_err(|cause| error_about(cause, name))?;
             arguments::store(count, attrs.len() as i64);
             arguments::store(attributes, reader.kept.lock().list(attrs.keys()));
@@ -189,7 +189,7 @@ pub unsafe extern "C" fn fluxline_blocks(
     unsafe {
         Reader::call(reader, |reader| {
             let name = arguments::text(name, "the name")?;
-            let found = reader.opened.read().run()?.blocks(name);
+            let found = reader.opened().run()?.blocks(name);
             let found = found.map_err(|cause| error_about(cause, Some(name)))?;
             let summaries = found.iter().map(|block| Summary {
                 rank: block.rank as i32,

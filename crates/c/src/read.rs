@@ -73,8 +73,7 @@ impl Slice {
         let axes: Vec<_> = (0..count.len())
             .map(|axis| Axis::Range { start: start[axis], count: count[axis], step: step(axis) })
             .collect();
-        if axes.len() != shape.len() || !axes.iter().zip(shape).all(|(a, &length)| fits(a, length))
-        {
+        if axes.len() != shape.len() || !axes.iter().zip(shape).all(|(a, &length)| a.fits(length)) {
             let every = every.map_or(String::new(), |every| format!(", every {every:?},"));
             fail!(
                 Invalid,
@@ -83,11 +82,6 @@ impl Slice {
         }
         Ok(axes)
     }
-}
-
-fn fits(axis: &Axis, length: u64) -> bool {
-    let &Axis::Range { start, count, step } = axis else { return false };
-    step > 0 && (count == 0 || (count - 1).saturating_mul(step).saturating_add(start) < length)
 }
 
 impl Reader {
@@ -100,7 +94,7 @@ impl Reader {
     ) -> Result<()> {
         // SAFETY: as the caller promises.
         let name = unsafe { arguments::text(name, "the name") }?;
-        let array = self.opened.read().contents().array(name);
+        let array = self.opened().contents().array(name);
         array.and_then(|array| work(array.as_ref())).map_err(|cause| error_about(cause, Some(name)))
     }
 }
@@ -252,7 +246,7 @@ pub unsafe extern "C" fn fluxline_read_times(
     let read = |array: &dyn Stored| {
         let length = time_length(array)?;
         let places = Axis::Range { start: start as u64, count: count as u64, step: 1 };
-        if start < 0 || count < 0 || !fits(&places, length) {
+        if start < 0 || count < 0 || !places.fits(length) {
             fail!(Invalid, "count {count} from start {start} does not fit its {length} times");
         } else if count > 0 && times.is_null() {
             fail!(Invalid, "the place for the times is NULL");

@@ -1,13 +1,15 @@
 //! Opening a reader, and moving among a run's steps.
 
-use std::{ffi::c_char, sync::Arc};
+use std::{
+    ffi::c_char,
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+};
 
 use fluxline_flow::{
     Target,
     reader::{self, Follower, Source},
 };
-use fluxline_model::{Error, Result, error, fail, host::notice};
-use parking_lot::{Mutex, RwLock};
+use fluxline_model::{Error, Result, error, fail, host::notice, sync::Mutex};
 
 use crate::{
     arguments,
@@ -26,7 +28,7 @@ pub const FLUXLINE_LAST_STEP: i64 = -2;
 
 /// An open run, or a file or tree that a hub serves. Threads may share it.
 pub struct Reader {
-    pub(crate) opened: RwLock<Opened>,
+    opened: RwLock<Opened>,
     pub(crate) kept: Mutex<Kept>,
 }
 
@@ -55,6 +57,14 @@ impl Opened {
 }
 
 impl Reader {
+    pub(crate) fn opened(&self) -> RwLockReadGuard<'_, Opened> {
+        self.opened.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn opened_mut(&self) -> RwLockWriteGuard<'_, Opened> {
+        self.opened.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Runs the work of a call.
     ///
     /// # Safety
@@ -170,7 +180,7 @@ pub unsafe extern "C" fn fluxline_follow(
 pub unsafe extern "C" fn fluxline_next_step(reader: *mut Reader) -> Status {
     let mut more = true;
     let advance = |reader: &Reader| {
-        more = reader.opened.write().run_mut()?.advance()?;
+        more = reader.opened_mut().run_mut()?.advance()?;
         Ok(())
     };
     // SAFETY: the caller's handle is valid.
@@ -182,7 +192,7 @@ pub unsafe extern "C" fn fluxline_next_step(reader: *mut Reader) -> Status {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fluxline_select_step(reader: *mut Reader, step: i64) -> Status {
     let select = |reader: &Reader| {
-        let mut opened = reader.opened.write();
+        let mut opened = reader.opened_mut();
         let run = opened.run_mut()?;
         match step {
             FLUXLINE_ALL_STEPS => run.show_all(),
@@ -206,7 +216,7 @@ pub unsafe extern "C" fn fluxline_step(
     // SAFETY: the caller's pointers are valid.
     unsafe {
         Reader::call(reader, |reader| {
-            let stamp = reader.opened.read().run()?.selected();
+            let stamp = reader.opened().run()?.selected();
             let stamp = stamp.ok_or_else(|| error!(Invalid, "no step is selected"))?;
             arguments::store(step, stamp.number as i64);
             arguments::store(time, stamp.time);
@@ -227,7 +237,7 @@ pub unsafe extern "C" fn fluxline_steps(
     // SAFETY: the caller's pointers are valid.
     unsafe {
         Reader::call(reader, |reader| {
-            let (opened, mut kept) = (reader.opened.read(), reader.kept.lock());
+            let (opened, mut kept) = (reader.opened(), reader.kept.lock());
             let stamps = opened.run()?.timeline().steps().map(|(_, stamp, _)| stamp);
             kept.steps = stamps.map(|stamp| (stamp.number as i64, stamp.time)).unzip();
             arguments::store(count, kept.steps.0.len() as i64);
@@ -241,7 +251,7 @@ pub unsafe extern "C" fn fluxline_steps(
 /// Renews the snapshot. No step is selected afterwards.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fluxline_refresh(reader: *mut Reader) -> Status {
-    let refresh = |reader: &Reader| match &mut *reader.opened.write() {
+    let refresh = |reader: &Reader| match &mut *reader.opened_mut() {
         Opened::Run(run) => run.refresh(),
     };
     // SAFETY: the caller's handle is valid.

@@ -9,9 +9,9 @@ use fluxline_flow::reader::{Follower, Reader, Source};
 use fluxline_model::{
     Attrs, Result, Stamp, error, fail,
     summary::{BlockSummary, BlocksRequest},
+    sync::Mutex,
     timeline::{Located, Span, Timeline},
 };
-use parking_lot::Mutex;
 
 use crate::{
     contents::{Contents, Stored},

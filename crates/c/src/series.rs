@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use fluxline_flow::reader::Source;
 use fluxline_model::{
-    Field, Result, fail,
+    Class, Dtype, Field, Result, fail,
     selection::{Axis, Slice, elements},
 };
 
@@ -12,6 +12,7 @@ use crate::contents::{About, Stored, read_reals};
 
 /// The most of a signal's chunks that is held while they are joined.
 const BATCH_BYTES: usize = 32 << 20;
+const FLOAT32: Dtype = Dtype { class: Class::Float, size: 4 };
 
 /// A variable as one step holds it.
 #[derive(Clone)]
@@ -241,6 +242,9 @@ impl Stored for Series {
 
     /// Reads the first time of each stretch, and then only the two stretches at the ends.
     fn find_times(&self, from: f64, to: f64) -> Result<Range<u64>> {
+        // So that 0.1 finds a float32 0.1.
+        let single = self.clock.as_ref().is_some_and(|clock| clock.about.dtype == FLOAT32);
+        let [from, to] = [from, to].map(|time| if single { (time as f32).into() } else { time });
         let starts = self.edges.windows(2).filter(|ends| ends[0] < ends[1]).map(|ends| ends[0]);
         let firsts = self.rising_times(Axis::List(starts.collect()))?;
         let count_while = |is_early: &dyn Fn(&f64) -> bool| -> Result<u64> {

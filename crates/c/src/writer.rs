@@ -3,6 +3,7 @@
 use std::{
     ffi::{CString, c_char},
     sync::Arc,
+    thread::sleep,
     time::Duration,
 };
 
@@ -10,13 +11,16 @@ use fluxline_flow::{
     Options, Target,
     writer::{self, Identity, new_launch_name},
 };
-use fluxline_model::{Attrs, Outcome, Result, error, fail, host::notice};
-use parking_lot::{Mutex, MutexGuard};
+use fluxline_model::{
+    Attrs, Outcome, Result, error, fail,
+    host::notice,
+    sync::{Mutex, MutexGuard},
+};
 
 use crate::{
     arguments::{self, c_string},
     describe::Notes,
-    host::{Masked, Process, Untrapped},
+    host::{Process, Untrapped},
     settings::Settings,
     status::{Status, barrier},
 };
@@ -56,7 +60,7 @@ impl Writer {
         let invites = settings.take_invites()?;
         let options = Options { invites, ..Options::resolve_for(Some(&target), &settings.rest())? };
         let process = Process::current();
-        let _inherited_by_threads = (Masked::all(), Untrapped::new());
+        let _inherited_by_threads = Untrapped::new();
         let core = writer::Writer::open(target, identity, &options)?;
         let launch = c_string(core.launch());
         let state = Mutex::new(State { core, notes: Notes::default() });
@@ -84,7 +88,8 @@ impl Writer {
         barrier(|| {
             // A signal handler that calls `exit` may have interrupted this very thread's call.
             let busy = || error!(Invalid, "the program exited in the middle of a call");
-            let state = self.state.try_lock_for(HURRY).ok_or_else(busy);
+            let attempt = |_| self.state.try_lock().ok_or_else(|| sleep(HURRY / 1000)).ok();
+            let state = (0..1000).find_map(attempt).ok_or_else(busy);
             let closed = state.and_then(|mut state| state.core.close(outcome, true, timeout));
             closed.inspect_err(|cause| notice(format_args!("cannot close at exit: {cause}")))
         });
