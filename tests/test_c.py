@@ -3,6 +3,7 @@
 import ctypes
 import math
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import fluxline
 from c_calls import CONSTANTS, Calls, Failure, Summary, type_code
 from native import installed  # noqa: F401
+from trees import served, shared_hub  # noqa: F401
 
 NUMBERS = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
 CUBE = np.arange(7 * 6 * 5, dtype=float).reshape(7, 6, 5)
@@ -207,6 +209,49 @@ def test_a_signal_in_chunks_is_one_series(c, tmp_path):
         assert c.times(run, "v", low, high) == (np.sum(time < low), inside.tolist())
     c("select_step", run, 1)
     assert c.times(run, "v", 0.6) == (1, time[6:10].tolist())
+
+
+def test_a_served_file_reads_as_h5py_reads_it(c, shared_hub):  # noqa: F811
+    zoo = c.handle("open", f"{shared_hub.url}/zoo.h5", f"invite = '{shared_hub.invite}'")
+    assert {"/shot/signal", "/types/texts"} <= set(c.listing("variables", zoo))
+    with h5py.File(shared_hub.root / "zoo.h5") as file:
+        for path in "stored/gzip", "/stored/sparse", "types/big", "types/scalar", "types/empty":
+            np.testing.assert_array_equal(c.read(zoo, path, "f8"), file[path][...])
+        for path in "types/texts", "types/fixed":
+            assert c.read(zoo, path, "S201").tolist() == file[path][...].tolist()
+        part = c.read(zoo, "shot/signal", "f4", (2, 3), start=(1, 5), every=(1, 100))
+        np.testing.assert_array_equal(part, file["shot/signal"][1:, 5:300:100])
+        assert c.times(zoo, "shot/signal", 0.0095, 0.0125) == (10, [*file["shot/time"][10:13]])
+    info = c.inquire(zoo, "shot/signal")
+    assert (info.dims[:2], info.units) == ([b"channel", b"time"], b"keV")
+    assert (info.time_axis, info.time_units) == (1, b"s")
+    assert c.times(zoo, "bare/probe/ip", 4.75) == (48, [4.8, 4.9])
+    assert c.inquire(zoo, "stored/gzip").time_axis == -1
+    assert c.attribute(zoo, None, "words", "S9") == [b"a", "bé".encode()]
+    assert c.attribute(zoo, "/", "shot", "f8") == 7
+    for path, why in ("no", "NOT_FOUND"), ("shot", "not a dataset"), ("types/records", "neither"):
+        with pytest.raises(Failure, match=why):
+            c.inquire(zoo, path)
+    with pytest.raises(Failure, match="only a run has steps"):
+        c("select_step", zoo, 0)
+    c("reader_close", zoo)
+
+
+def test_a_name_does_not_decide_between_run_and_file_nor_a_cache_the_values(c, served):  # noqa: F811
+    folder, url = served
+    with fluxline.Writer(f"{url}/run.h5") as out:
+        out.put("x", 1)
+        out.end_step()
+    assert c.read(c.handle("open", f"{url}/run.h5", None), "x", "i8").tolist() == [1]
+    for values in [2], [3, 4]:
+        with h5py.File(folder / "new", "w") as file:
+            file["x"] = values
+        (folder / "new").replace(folder / "file")
+        if values == [2]:
+            reader = c.handle("open", f"{url}/file", None)
+        assert c.read(reader, "x", "i8", (1,), start=(0,)) == values[0]
+    with pytest.raises(Failure, match="NOT_FOUND"):
+        c.handle("open", f"{url}/absent.h5", None)
 
 
 def test_following_waits_times_out_and_ends(c, target):

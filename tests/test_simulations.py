@@ -160,3 +160,36 @@ def test_a_requeued_job_closes_in_time_and_leaves_no_gap_at_home(stencil, hub, t
     landed = fluxline.open(home)
     assert landed.steps.tolist() == list(range(0, second + 11, 5)) and landed.state == "closed"
     np.testing.assert_allclose(landed["u"][-1], wave(landed.times[-1], 8, exact=False), atol=1e-9)
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+
+
+@pytest.mark.parametrize(
+    ("language", "source", "compiler"),
+    [("c", "heat.c", "mpicc"), ("fortran", "heat.f90", "mpifort")],
+)
+def test_the_guides_five_calls(installed, tmp_path, language, source, compiler):  # noqa: F811
+    (tmp_path / source).write_text(example("simulations.md", language))
+    command = [*mpiexec(compiler, 2), installed.build(compiler, tmp_path / source)]
+    run(*command, cwd=tmp_path)
+    run(sys.executable, "-c", example("simulations.md", "python"), cwd=tmp_path)
+
+    shutil.rmtree(tmp_path / "heat-run")
+    # A target that one rank alone cannot write must fail on both, for that rank's reason.
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/heat-run").touch()
+    apart = [*mpiexec(compiler, 1), command[-1], ":", "-n", 1, "-wdir", tmp_path / "other"]
+    failed = run(*apart, command[-1], cwd=tmp_path, status=None)
+    assert "rank 1: cannot" in failed.stderr and not fluxline.open(tmp_path / "heat-run").steps.size
+
+
+def test_the_references_reader(installed, tmp_path):  # noqa: F811
+    (tmp_path / "signal.c").write_text(example("c.md", "c"))
+    with fluxline.Writer(tmp_path / "run") as out:
+        for n in range(30):
+            out.put("ip", n)
+            out.end_step(time=n / 10)
+    printed = run(installed.build("cc", tmp_path / "signal.c"), tmp_path / "run", "ip").stdout
+    assert printed == "2.1 21\n2.2 22\n2.3 23\n"

@@ -1,6 +1,6 @@
 //! What the reader's calls need of a run, a file or a tree.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use fluxline_model::{Attrs, Dtype, Result, selection::Axis};
 
@@ -14,14 +14,18 @@ pub struct About {
     pub units: Option<String>,
     pub coords: Vec<String>,
     pub is_static: bool,
-    pub time_axis: Option<usize>,
-    pub time_units: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct TimeBase {
+    pub axis: usize,
+    pub units: Option<String>,
 }
 
 impl About {
     pub fn bare(dtype: Dtype, shape: Vec<u64>) -> Self {
-        let (dims, units, coords, is_static, time_axis, time_units) = Default::default();
-        Self { dtype, shape, dims, units, coords, is_static, time_axis, time_units }
+        let (dims, units, coords, is_static) = Default::default();
+        Self { dtype, shape, dims, units, coords, is_static }
     }
 }
 
@@ -31,6 +35,8 @@ pub trait Stored {
 
     /// The axes fit the shape, and `out` is exactly their size. `fill` is one element.
     fn read(&self, axes: Vec<Axis>, fill: Option<&[u8]>, out: &mut [u8]) -> Result<()>;
+
+    fn time_base(&self) -> Result<Option<TimeBase>>;
 
     /// The times at these places of the time axis, which it has.
     fn times(&self, places: Axis) -> Result<Vec<f64>>;
@@ -42,7 +48,8 @@ pub trait Stored {
 pub trait Contents {
     fn names(&self) -> Result<Vec<String>>;
 
-    fn array(&self, name: &str) -> Result<Arc<dyn Stored>>;
+    /// `work` may be run twice.
+    fn with_array(&self, name: &str, work: &dyn Fn(&dyn Stored) -> Result<()>) -> Result<()>;
 
     /// Without a name, those of the whole.
     fn attrs(&self, name: Option<&str>) -> Result<Attrs>;

@@ -6,7 +6,7 @@ use fluxline_model::{Result, Value, error};
 
 use crate::{
     arguments::{self, FLUXLINE_MAX_DIMS},
-    contents::About,
+    contents::{About, TimeBase},
     kept::Kept,
     reader::Reader,
     status::Status,
@@ -50,7 +50,7 @@ fn padded(numbers: &[u64]) -> [i64; FLUXLINE_MAX_DIMS] {
 }
 
 impl Info {
-    fn new(about: &About, kept: &mut Kept) -> Self {
+    fn new(about: &About, time_base: Option<TimeBase>, kept: &mut Kept) -> Self {
         let mut text =
             |text: Option<&String>| text.map_or(c"".as_ptr(), |text| kept.text(text.as_str()));
         Self {
@@ -60,8 +60,8 @@ impl Info {
             dims: std::array::from_fn(|axis| text(about.dims.get(axis))),
             units: text(about.units.as_ref()),
             coords: text(Some(&about.coords.join(", "))),
-            time_units: text(about.time_units.as_ref()),
-            time_axis: about.time_axis.map_or(-1, |axis| axis as i32),
+            time_units: text(time_base.as_ref().and_then(|base| base.units.as_ref())),
+            time_axis: time_base.map_or(-1, |base| base.axis as i32),
             is_static: about.is_static,
         }
     }
@@ -129,7 +129,11 @@ pub unsafe extern "C" fn fluxline_inquire(
     unsafe {
         Reader::call(reader, |reader| {
             reader.with_array(name, |array| {
-                arguments::store(info, Info::new(array.about(), &mut reader.kept.lock()));
+                let time_base = array.time_base()?;
+                arguments::store(
+                    info,
+                    Info::new(array.about(), time_base, &mut reader.kept.lock()),
+                );
                 Ok(())
             })
         })
@@ -170,7 +174,10 @@ pub unsafe extern "C" fn fluxline_inquire_attribute(
     unsafe {
         Reader::call(reader, |reader| {
             let Value { dtype, shape, .. } = reader.attribute(name, attribute)?;
-            arguments::store(info, Info::new(&About::bare(dtype, shape), &mut reader.kept.lock()));
+            arguments::store(
+                info,
+                Info::new(&About::bare(dtype, shape), None, &mut reader.kept.lock()),
+            );
             Ok(())
         })
     }

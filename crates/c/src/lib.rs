@@ -18,5 +18,6 @@ mod run;
 mod series;
 mod settings;
 pub mod status;
+mod tree;
 mod types;
 pub mod writer;

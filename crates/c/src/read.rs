@@ -90,12 +90,14 @@ impl Reader {
     pub(crate) unsafe fn with_array(
         &self,
         name: *const c_char,
-        work: impl FnOnce(&dyn Stored) -> Result<()>,
+        work: impl Fn(&dyn Stored) -> Result<()>,
     ) -> Result<()> {
         // SAFETY: as the caller promises.
         let name = unsafe { arguments::text(name, "the name") }?;
-        let array = self.opened().contents().array(name);
-        array.and_then(|array| work(array.as_ref())).map_err(|cause| error_about(cause, Some(name)))
+        self.opened()
+            .contents()
+            .with_array(name, &work)
+            .map_err(|cause| error_about(cause, Some(name)))
     }
 }
 
@@ -229,8 +231,7 @@ unsafe fn copy_out(
 }
 
 fn time_length(array: &dyn Stored) -> Result<u64> {
-    let about = array.about();
-    (about.time_axis.map(|axis| about.shape[axis]))
+    (array.time_base()?.map(|base| array.about().shape[base.axis]))
         .ok_or_else(|| error!(NotFound, "it has no time axis; read it by position"))
 }
 

@@ -9,7 +9,8 @@ use fluxline_flow::{
     Target,
     reader::{self, Follower, Source},
 };
-use fluxline_model::{Error, Result, error, fail, host::notice, sync::Mutex};
+use fluxline_model::{Error, Kind, Result, error, fail, host::notice, sync::Mutex};
+use fluxline_remote::{Tree, looks_like_tree};
 
 use crate::{
     arguments,
@@ -19,6 +20,7 @@ use crate::{
     run::{Feed, Run},
     settings::Settings,
     status::{FLUXLINE_END, Status, barrier},
+    tree::Served,
 };
 
 /// For fluxline_select_step: the whole run, as fluxline_open shows it.
@@ -34,24 +36,28 @@ pub struct Reader {
 
 pub(crate) enum Opened {
     Run(Box<Run>),
+    Tree(Served),
 }
 
 impl Opened {
     pub fn contents(&self) -> &dyn Contents {
         match self {
             Self::Run(run) => run.as_ref(),
+            Self::Tree(tree) => tree,
         }
     }
 
     pub fn run(&self) -> Result<&Run> {
         match self {
             Self::Run(run) => Ok(run),
+            Self::Tree(_) => Err(not_a_run()),
         }
     }
 
     fn run_mut(&mut self) -> Result<&mut Run> {
         match self {
             Self::Run(run) => Ok(run),
+            Self::Tree(_) => Err(not_a_run()),
         }
     }
 }
@@ -98,6 +104,17 @@ fn snapshot(source: Arc<Source>, launch: Option<String>, salvage: bool) -> Resul
     Ok(Box::new(Run::new(Feed::Snapshot(reader::Reader::open(source, launch, salvage)?))))
 }
 
+/// If neither finds anything, the likelier one says so.
+fn either<T>(likely: impl Fn() -> Result<T>, other: impl Fn() -> Result<T>) -> Result<T> {
+    let is_absent = |result: &Result<T>| result.as_ref().is_err_and(|e| e.kind == Kind::NotFound);
+    let first = likely();
+    is_absent(&first).then(other).filter(|second| !is_absent(second)).unwrap_or(first)
+}
+
+fn not_a_run() -> Error {
+    error!(Invalid, "only a run has steps and blocks, and this is a file or tree")
+}
+
 fn no_step(run: &Run) -> Error {
     error!(NotFound, "{} has no complete step", run.target())
 }
@@ -111,10 +128,25 @@ pub unsafe extern "C" fn fluxline_open(
     options: *const c_char,
     reader: *mut *mut Reader,
 ) -> Status {
-    let open = |target, mut settings: Settings| {
+    let open = |target: Target, mut settings: Settings| {
         let (launch, salvage) = (settings.take_text("launch")?, settings.take_flag("salvage")?);
-        let source = Source::new(target, settings.only_invites("launch, salvage")?);
-        snapshot(source, launch, salvage).map(Opened::Run)
+        let invites = settings.only_invites("launch, salvage")?;
+        let as_run = || {
+            let source = Source::new(target.clone(), invites.clone());
+            snapshot(source, launch.clone(), salvage).map(Opened::Run)
+        };
+        let address = match &target {
+            Target::Hub(address) if launch.is_none() => address,
+            Target::Folder(path) if path.is_file() => {
+                fail!(Invalid, "{target} is a local file: use HDF5's library, or serve its folder")
+            }
+            _ => return as_run(),
+        };
+        let as_tree = || {
+            Tree::open(address.clone(), invites.clone())
+                .map(|tree| Opened::Tree(Served(tree.into())))
+        };
+        if looks_like_tree(address) { either(as_tree, as_run) } else { either(as_run, as_tree) }
     };
     // SAFETY: the caller's pointers are valid.
     unsafe { Reader::open((target, options), reader, open) }
@@ -133,7 +165,7 @@ pub unsafe extern "C" fn fluxline_restart(
         let source = Source::new(target, settings.only_invites("launch")?);
         let mut run = snapshot(source, launch.clone(), true).map_err(|cause| match launch {
             // A misspelt launch must not look like a first start.
-            Some(_) if cause.kind == fluxline_model::Kind::NotFound => error!(Invalid, "{cause}"),
+            Some(_) if cause.kind == Kind::NotFound => error!(Invalid, "{cause}"),
             _ => cause,
         })?;
         let last = run.select(0, u64::MAX);
@@ -253,6 +285,7 @@ pub unsafe extern "C" fn fluxline_steps(
 pub unsafe extern "C" fn fluxline_refresh(reader: *mut Reader) -> Status {
     let refresh = |reader: &Reader| match &mut *reader.opened_mut() {
         Opened::Run(run) => run.refresh(),
+        Opened::Tree(tree) => tree.0.refresh(),
     };
     // SAFETY: the caller's handle is valid.
     unsafe { Reader::call(reader, refresh) }

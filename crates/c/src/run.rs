@@ -188,13 +188,11 @@ impl Contents for Run {
         Ok(self.variables.keys().cloned().collect())
     }
 
-    fn array(&self, name: &str) -> Result<Arc<dyn Stored>> {
-        if let Some(series) = self.series.lock().get(name) {
-            return Ok(series.clone());
-        }
-        let series = Arc::new(self.assemble(name)?);
+    fn with_array(&self, name: &str, work: &dyn Fn(&dyn Stored) -> Result<()>) -> Result<()> {
+        let known = self.series.lock().get(name).cloned();
+        let series = known.map_or_else(|| self.assemble(name).map(Arc::new), Ok)?;
         self.series.lock().insert(name.to_owned(), series.clone());
-        Ok(series)
+        work(series.as_ref())
     }
 
     fn attrs(&self, name: Option<&str>) -> Result<Attrs> {

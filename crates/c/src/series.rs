@@ -8,7 +8,7 @@ use fluxline_model::{
     selection::{Axis, Slice, elements},
 };
 
-use crate::contents::{About, Stored, read_reals};
+use crate::contents::{About, Stored, TimeBase, read_reals};
 
 /// The most of a signal's chunks that is held while they are joined.
 const BATCH_BYTES: usize = 32 << 20;
@@ -45,6 +45,7 @@ pub struct Series {
     source: Arc<Source>,
     about: About,
     form: Form,
+    time_base: Option<TimeBase>,
     /// Where each stretch of the time axis begins, and then the axis's length.
     edges: Vec<u64>,
     /// The vector of times, unless they are the steps' own.
@@ -61,10 +62,15 @@ impl Series {
             units: variable.units.clone(),
             coords: variable.coords.clone(),
             is_static: variable.is_static,
-            time_axis: None,
-            time_units: None,
         };
-        Self { source: source.clone(), about, form, edges: Vec::new(), clock: None }
+        Self {
+            source: source.clone(),
+            about,
+            form,
+            time_base: None,
+            edges: Vec::new(),
+            clock: None,
+        }
     }
 
     /// `clock` is the variable called "time", if there is one.
@@ -98,7 +104,8 @@ impl Series {
         let about = &mut series.about;
         about.dims.insert(0, "step".to_owned());
         about.shape.insert(0, length);
-        (about.time_axis, series.edges) = (Some(0), vec![0, length]);
+        series.time_base = Some(TimeBase { axis: 0, units: None });
+        series.edges = vec![0, length];
         Ok(series)
     }
 
@@ -123,7 +130,7 @@ impl Series {
     fn set_clock(&mut self, axis: usize, clock: Self) {
         let same_stretches = clock.edges.is_empty() || clock.edges == self.edges;
         if same_stretches && clock.about.shape == [self.about.shape[axis]] {
-            (self.about.time_axis, self.about.time_units) = (Some(axis), clock.about.units.clone());
+            self.time_base = Some(TimeBase { axis, units: clock.about.units.clone() });
             self.clock = Some(Box::new(clock));
         }
     }
@@ -228,6 +235,10 @@ impl Stored for Series {
             Form::Stacked(steps) => self.read_stacked(steps, &axes, fill, out),
             Form::Joined(along, pieces) => self.read_joined((*along, pieces), axes, fill, out),
         }
+    }
+
+    fn time_base(&self) -> Result<Option<TimeBase>> {
+        Ok(self.time_base.clone())
     }
 
     fn times(&self, places: Axis) -> Result<Vec<f64>> {

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::{CString, c_char},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     thread::sleep,
     time::Duration,
 };
@@ -11,11 +11,7 @@ use fluxline_flow::{
     Options, Target,
     writer::{self, Identity, new_launch_name},
 };
-use fluxline_model::{
-    Attrs, Outcome, Result, error, fail,
-    host::notice,
-    sync::{Mutex, MutexGuard},
-};
+use fluxline_model::{Attrs, Outcome, Result, error, fail, host::notice};
 
 use crate::{
     arguments::{self, c_string},
@@ -79,7 +75,12 @@ impl Writer {
         if !writer.process.is_current() {
             fail!(Invalid, "this writer belongs to the parent process; open another after a fork");
         }
-        Ok(writer.state.lock())
+        Ok(writer.state())
+    }
+
+    #[inline]
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn close_at_exit(&self, succeeded: bool) {
@@ -88,7 +89,7 @@ impl Writer {
         barrier(|| {
             // A signal handler that calls `exit` may have interrupted this very thread's call.
             let busy = || error!(Invalid, "the program exited in the middle of a call");
-            let attempt = |_| self.state.try_lock().ok_or_else(|| sleep(HURRY / 1000)).ok();
+            let attempt = |_| self.state.try_lock().inspect_err(|_| sleep(HURRY / 1000)).ok();
             let state = (0..1000).find_map(attempt).ok_or_else(busy);
             let closed = state.and_then(|mut state| state.core.close(outcome, true, timeout));
             closed.inspect_err(|cause| notice(format_args!("cannot close at exit: {cause}")))
@@ -203,7 +204,7 @@ pub unsafe extern "C" fn fluxline_close_as(
         let Some(writer) = unclosed.lock().iter().find(|other| is_it(other)).cloned() else {
             return Ok(());
         };
-        writer.state.lock().core.close(outcome, outcome == Outcome::Failed, timeout)?;
+        writer.state().core.close(outcome, outcome == Outcome::Failed, timeout)?;
         unclosed.lock().retain(|other| !is_it(other));
         Ok(())
     })
