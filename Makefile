@@ -21,8 +21,7 @@ demo: .venv/built
 	"$(VENV)/bin/fluxline" demo
 
 test: .venv/extra-dev $(LIBRARY)
-	cargo test --release --locked --workspace --exclude fluxline-python --exclude fluxline-c \
-	  --lib --tests
+	cargo test --release --locked --workspace --tests
 	"$(VENV)/bin/pytest" -n 3
 
 lint: .venv/extra-dev

@@ -5,8 +5,10 @@ import os
 import shlex
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -19,10 +21,27 @@ def tool(name):
     return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
-def run(*command, status=0, **settings):
-    done = subprocess.run(
-        [*map(str, command)], capture_output=True, text=True, timeout=120, **settings
-    )
+def finish(process, seconds, input=None):
+    """Its output. If it overruns, its descendants are killed too: MPI ranks would spin for ever."""
+    try:
+        return process.communicate(input, seconds)
+    finally:
+        kill_tree(process)
+
+
+def kill_tree(process):
+    if process.poll() is None:
+        parent = psutil.Process(process.pid)
+        for each in [*parent.children(recursive=True), parent]:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+
+
+def run(*command, status=0, input="", **settings):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*map(str, command)], text=True, **pipes, **settings) as process:
+        output = finish(process, 120, input)
+    done = subprocess.CompletedProcess(command, process.returncode, *output)
     assert status is None or done.returncode == status, done.stdout + done.stderr
     assert "panicked" not in done.stderr, done.stderr
     return done

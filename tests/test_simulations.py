@@ -14,7 +14,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 import fluxline
-from native import ROOT, SOURCES, installed, mpiexec, run, tool  # noqa: F401
+from native import ROOT, SOURCES, finish, installed, kill_tree, mpiexec, run, tool  # noqa: F401
 from processes import wait_for
 
 CELLS, STEPS = 16, 24
@@ -80,7 +80,7 @@ def test_the_particle_code_rings_at_the_sound_frequency(installed, tmp_path):  #
     assert out.steps.tolist() == list(range(0, 41, 2))
     assert out["phi"].dims == ("step", "zeta", "r", "theta") and out["phi"].coords == ("R", "Z")
     np.testing.assert_allclose(np.hypot(out["R"][:] - 1, out["Z"][:])[:, 5], out["r"][:])
-    mode = 0.01 * np.sin(2 * out["theta"][:] - out["zeta"][:][:, None])
+    mode = 0.001 * np.sin(2 * out["theta"][:] - out["zeta"][:][:, None])
 
     def ringing(times, frequency):
         return np.multiply.outer(np.sin(frequency * times), mode).ravel()
@@ -89,12 +89,12 @@ def test_the_particle_code_rings_at_the_sound_frequency(installed, tmp_path):  #
         phi = out["phi"][:, :, surface].ravel()
         [frequency], _ = curve_fit(ringing, out.times, phi, theory)
         assert frequency == pytest.approx(theory, rel=0.05)
-        np.testing.assert_allclose(phi, ringing(out.times, frequency), atol=0.001)
+        np.testing.assert_allclose(phi, ringing(out.times, frequency), atol=0.0001)
     kinetic, field = out["kinetic_energy"][:], out["field_energy"][:]
-    np.testing.assert_allclose(kinetic + field, 0.01**2 / 4, rtol=0.03)
+    np.testing.assert_allclose(kinetic + field, 0.001**2 / 4, rtol=0.03)
     assert field.max() > 0.5 * kinetic[0]
     ions = fluxline.open(tmp_path / "checkpoints").step(20)["ions"][...]
-    fast = ions[abs(ions[:, 3]) > 0.005]
+    fast = ions[abs(ions[:, 3]) > 0.0005]
     assert len(ions) == 8192 and 0 < len(fast) < len(ions)
     np.testing.assert_array_equal(out.step(20)["fast_ions"][...], fast)
 
@@ -126,19 +126,16 @@ class Job:
         if script_too:
             self.script.terminate()
         processes = psutil.Process(self.script.pid).children(recursive=True)
-        try:
-            for rank in [process for process in processes if process.name() == "stencil"]:
-                rank.send_signal(signal.SIGTERM)
-            output = self.script.communicate(timeout=30)[0]
-        finally:
-            for process in psutil.wait_procs(processes, 0)[1]:
-                process.kill()
+        for rank in [process for process in processes if process.name() == "stencil"]:
+            rank.send_signal(signal.SIGTERM)
+        output = finish(self.script, 30)[0]
         return int(re.search(r"reached step (\d+)", output)[1])
 
 
-def test_a_requeued_job_closes_in_time_and_leaves_no_gap_at_home(stencil, hub, tmp_path):
+def test_a_requeued_job_closes_in_time_and_leaves_no_gap_at_home(stencil, hub, tmp_path, request):
     home = f"{hub.url}/waves"
     job = Job(tmp_path, stencil, home)
+    request.addfinalizer(lambda: kill_tree(job.script))
     job.start(10**9)
     next(fluxline.follow(home, timeout=100))
     # The hub hangs, so the end of this slot can reach it only through the spool.
@@ -155,7 +152,7 @@ def test_a_requeued_job_closes_in_time_and_leaves_no_gap_at_home(stencil, hub, t
     assert fluxline.open(home).state == "open"
 
     job.start(second + 10)
-    job.script.communicate(timeout=100)
+    finish(job.script, 100)
     assert job.script.returncode == 0
     landed = fluxline.open(home)
     assert landed.steps.tolist() == list(range(0, second + 11, 5)) and landed.state == "closed"

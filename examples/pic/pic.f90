@@ -22,7 +22,7 @@ program pic
   ! An ion's surface, poloidal angle, toroidal angle and parallel speed.
   integer, parameter :: SURFACE = 1, THETA = 2, ZETA = 3, SPEED = 4
   real(dp), parameter :: pi = acos(-1.0_dp), dtheta = 2 * pi / ntheta, dzeta = 2 * pi / nzeta
-  real(dp), parameter :: minor_radius = 0.3_dp, amplitude = 0.01_dp, dt = 0.1_dp
+  real(dp), parameter :: minor_radius = 0.3_dp, amplitude = 0.001_dp, dt = 0.1_dp
 
   real(dp), allocatable :: ions(:, :)
   ! With a ghost cell at each end of both angles.

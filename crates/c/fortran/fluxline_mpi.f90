@@ -52,7 +52,7 @@ contains
     call MPI_Bcast(launch, len(launch), MPI_CHARACTER, 0, comm)
     call fluxline_writer_open(writer, target, status, options, rank, ranks, launch)
     call agree(comm, status)
-    if (status /= FLUXLINE_OK) call fluxline_close(writer, ignored, FLUXLINE_FAILED, timeout=0)
+    if (status /= FLUXLINE_OK) call fluxline_close(writer, ignored, FLUXLINE_FAILED, timeout=2)
   end subroutine
 
   ! Rank 0 decides: a node whose file system shows it less must fail, and not start afresh.

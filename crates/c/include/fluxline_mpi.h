@@ -39,7 +39,7 @@ static inline fluxline_status fluxline_writer_open_mpi(const char *target, const
   status = fluxline_writer_open_rank(target, options, rank, ranks, launch, writer);
   status = fluxline_agree(comm, status);
   if (status != FLUXLINE_OK && writer) {
-    fluxline_close_as(*writer, FLUXLINE_FAILED, 0);
+    fluxline_close_as(*writer, FLUXLINE_FAILED, 2);
     *writer = NULL;
   }
   return status;
