@@ -29,6 +29,7 @@ class Bench:
         self.folder, self.rounds = folder, rounds
         peer = Path(adios2.__file__).parent
         flags = [f"-I{peer}/include", f"-L{peer}", f"-Wl,-rpath,{peer}", "-ladios2_c"]
+        flags.append(f"-Wl,-rpath-link,{peer}.libs")
         self.languages = {
             "C": [str(build("cc", "bench/programs/checkpoint.c", folder, *flags))],
             "Python": [sys.executable, str(Path(__file__).with_name("checkpoint_python.py"))],

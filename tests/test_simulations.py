@@ -177,9 +177,12 @@ def test_the_guides_five_calls(installed, tmp_path, language, source, compiler):
     # A target that one rank alone cannot write must fail on both, for that rank's reason.
     (tmp_path / "other").mkdir()
     (tmp_path / "other/heat-run").touch()
-    apart = [*mpiexec(compiler, 1), command[-1], ":", "-n", 1, "-wdir", tmp_path / "other"]
-    failed = run(*apart, command[-1], cwd=tmp_path, status=None)
-    assert "rank 1: cannot" in failed.stderr and not fluxline.open(tmp_path / "heat-run").steps.size
+    # An abort can cut off what mpiexec forwards, so the ranks' errors go to a file.
+    logged = ["sh", "-c", 'exec "$0" 2>> "$1"', command[-1], tmp_path / "errors"]
+    apart = [*mpiexec(compiler, 1), *logged, ":", "-n", 1, "-wdir", tmp_path / "other", *logged]
+    assert run(*apart, cwd=tmp_path, status=None).returncode != 0
+    assert "rank 1: cannot" in (tmp_path / "errors").read_text()
+    assert not fluxline.open(tmp_path / "heat-run").steps.size
 
 
 def test_the_references_reader(installed, tmp_path):  # noqa: F811
