@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import Normalize, to_rgba
 from matplotlib.figure import SubFigure
 from numpy.typing import NDArray
 
+from fluxline.analysis.drawing import LINE
 from fluxline.reader import Run
 
 _PLACES = (("R", "Z"), ("R", "row"), ("column", "row"))
@@ -62,7 +63,9 @@ class ChannelMaps:
             )
         else:
             across, up = np.arange(len(values)), np.nan_to_num(values)
-            axes.scatter(across, values, s=16, color="#0072B2", alpha=opacity)
+            tints = np.tile(to_rgba(LINE), (len(values), 1))
+            tints[:, 3] = opacity
+            axes.scatter(across, values, s=16, c=tints)
             axes.set(ylabel=label, ylim=limits and np.multiply(limits, 1.05))
         axes.plot(across[self._bad], up[self._bad], "x", color="0.35", markersize=7)
         if (at := self._reference) is not None:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from fluxline import _core
 
@@ -83,7 +83,7 @@ class Chunk:
             "kurtosis": abs(sign) * kurtosis,
         }
 
-    def rescaled(self, gain: ArrayLike, shift: ArrayLike) -> Self:
+    def rescaled(self, gain: Floats, shift: Floats) -> Self:
         """With `gain * values + shift` as its values."""
         chunk = replace(self, gain=self.gain * gain, shift=self.shift * gain + shift)
         if "_stored_moments" in vars(self):

@@ -97,7 +97,10 @@ class Dispatcher:
         self.has_failed = False
 
     def _submit(self) -> None:
-        slots = min(self._pool.slots(), self.most_tasks) if self._waiting else 0
+        try:
+            slots = min(self._pool.slots(), self.most_tasks) if self._waiting else 0
+        except OSError as error:
+            raise _worker_error([self._waiting[0][1]], error) from error
         while self._waiting and len(self._in_flight) < slots:
             # Tasks shrink towards the end, so that the workers finish together.
             share = len(self._waiting) / slots

@@ -8,6 +8,7 @@ from pathlib import Path
 import matplotlib.style
 from matplotlib.figure import Figure
 
+LINE = "#0072B2"
 _STYLE = {
     "font.size": 12,
     "figure.titlesize": 18,

@@ -3,7 +3,6 @@
 import bisect
 import os
 import secrets
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -23,8 +22,10 @@ from fluxline.analysis.signal import SourceSignal, describe, find_signal
 from fluxline.analysis.worker import Assignment, Job, Report, open_results
 from fluxline.diagnostics import DIAGNOSTIC
 from fluxline.errors import DeniedError, FluxlineError, InvalidError, NotFoundError
+from fluxline.places import place
 from fluxline.reader import Run, Step, open_run
 from fluxline.reporting import Advance, Say, counted
+from fluxline.sources.layout import TOTAL_SAMPLES
 from fluxline.sources.names import indented
 from fluxline.spectral import available_memory
 from fluxline.writer import Writer
@@ -46,7 +47,7 @@ class Analysed:
     """The steps of which triage took no chunk."""
     resumed_steps: int = 0
     """Those that an earlier attempt had written."""
-    seconds: Counter[str] = field(default_factory=Counter)
+    seconds: dict[str, float] = field(default_factory=dict)
     """The workers' time in each stage."""
     is_coordinator: bool = True
     """False on the worker ranks of an MPI job, where the rest is empty."""
@@ -221,11 +222,12 @@ class Analysis:
     def _size_up(self, recipe: Recipe, step: Step) -> int:
         """Refuses what cannot fit, and returns the memory that a worker needs."""
         layout, samples = Layout(recipe), self._settings.chunk or recipe.signal.samples(step)
+        samples = min(samples, step[recipe.signal.name].attrs.get(TOTAL_SAMPLES, samples))
         if self._out is None:
             self._total = sizing.expected_steps(recipe, step)
         done = len(self._resumed.steps) if self._resumed else self._done.steps
         sizing.announce(recipe, layout, self._total, done, self._say)
-        return sizing.worker_bytes(recipe, layout, samples)
+        return sizing.worker_bytes(recipe, layout, int(samples))
 
     def _check_targets(self) -> Run | None:
         source = self._settings.source
@@ -294,7 +296,7 @@ class Analysis:
         done.steps += 1
         done.bytes += report.bytes
         for name, start, end in report.stages:
-            done.seconds[name] += end - start  # type: ignore[assignment]
+            done.seconds[name] = done.seconds.get(name, 0.0) + end - start
         if report.is_skipped:
             done.skipped_steps.append(step)
         elif self._has_spectra and report.windows == 0:
@@ -347,8 +349,8 @@ def _independent_of_process(settings: Settings) -> Settings:
 
     invite, triage = settings.invite or os.environ.get("FLUXLINE_INVITE"), settings.triage
     changes = {
-        "source": launches.place(settings.source),
-        "results": launches.place(settings.results),
+        "source": place(settings.source),
+        "results": place(settings.results),
         "invite": Path(invite).absolute() if invite else None,
         "functions": tuple(map(anchored, settings.functions)),
         "triage": triage and triage.model_copy(update={"score": anchored(triage.score)}),

@@ -5,10 +5,11 @@ import hashlib
 import importlib
 import inspect
 import marshal
+import numbers
 import sys
 import traceback
+import zlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -101,22 +102,31 @@ class Function:
 
     def fingerprint(self) -> str:
         """Changes with its code, its file and the values that it has captured."""
-        code = getattr(self.call, "__code__", None)
-        if code is None:
+        if not (inspect.isfunction(self.call) or inspect.ismethod(self.call)):
             return f"{self.name} {self.call!r}"
+        code = self.call.__code__
         try:
             source = Path(code.co_filename).read_bytes()
         except OSError:  # It was typed at a prompt.
             source = marshal.dumps(code)
-        captured = (
-            [],
-            getattr(self.call, "__defaults__", None),
-            getattr(self.call, "__self__", None),
-        )
-        with suppress(TypeError, ValueError):
-            captured[0].extend(inspect.getclosurevars(self.call).nonlocals.values())
-        described = repr((code.co_firstlineno, captured, self.dims, self.units)).encode()
+        described = repr(
+            (code.co_firstlineno, _captured(self.call), self.dims, self.units)
+        ).encode()
         return f"{self.name} {hashlib.sha256(source + described).hexdigest()[:16]}"
+
+
+def _captured(call: Callable[..., Any]) -> list[object]:
+    """An object that cannot show its value shows its address, so that nothing is resumed with it.
+    Such a global, as a model may be, is left out instead."""
+    around = inspect.getclosurevars(call)
+    plain = (numbers.Number, str, tuple, list, dict, np.ndarray)
+    values = [
+        getattr(call, "__self__", None),
+        *(getattr(call, "__defaults__", None) or ()),
+        *around.nonlocals.values(),
+        *(value for _, value in sorted(around.globals.items()) if isinstance(value, plain)),
+    ]
+    return [zlib.crc32(each.tobytes()) if isinstance(each, np.ndarray) else each for each in values]
 
 
 def resolve(reference: Reference) -> Function:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,11 +17,6 @@ _NOT_IN_THE_RESULTS = {
     *("source", "results", "invite", "timeout"),
     *("executor", "size_limit", "summary", "timeline"),
 }
-
-
-def place(target: str) -> str:
-    """One spelling of a target, which holds in any working directory."""
-    return target.rstrip("/") if ":/" in target else os.path.realpath(target)
 
 
 def recorded(settings: Settings) -> str:

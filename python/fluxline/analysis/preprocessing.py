@@ -88,7 +88,7 @@ def _detrending(samples: float) -> Floats:
         )
     half = round(samples / 2)
     weights = np.hanning(2 * half + 1)
-    taps = -weights / weights.sum()
+    taps: Floats = -weights / weights.sum()
     taps[half] += 1
     return taps
 

@@ -39,7 +39,7 @@ def expected_steps(recipe: Recipe, first: Step) -> int | None:
         samples = max(0, min(stop, samples or math.inf) - max(start, 0))
     if samples is None or math.isinf(samples):
         return None
-    return math.ceil(round(samples) / (settings.chunk or per_step) / settings.average)
+    return math.ceil(round(float(samples)) / (settings.chunk or per_step) / settings.average)
 
 
 def worker_bytes(recipe: Recipe, layout: Layout, samples: int) -> int:
@@ -49,7 +49,8 @@ def worker_bytes(recipe: Recipe, layout: Layout, samples: int) -> int:
     values = len(recipe.channels) * (samples + 2 * recipe.filter.margin)
     needed = _COPIES_OF_A_STEP * layout.step_bytes + copies * values * _BYTES_PER_SAMPLE
     if recipe.has_spectra and needed <= available_memory():
-        needed += make_plan(recipe, samples // settings.preprocess.decimate).working_bytes
+        analysed = max(settings.nfft, samples // settings.preprocess.decimate)
+        needed += make_plan(recipe, analysed).working_bytes
         if settings.average > 1:
             needed += len(recipe.pairs) * settings.nfft * _BYTES_PER_SAMPLE
     if needed > available_memory():

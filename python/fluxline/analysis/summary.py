@@ -12,13 +12,13 @@ from matplotlib.figure import Figure, SubFigure
 
 from fluxline.analysis.channel_maps import ChannelMaps
 from fluxline.analysis.chunk import Floats
-from fluxline.analysis.drawing import drawing
+from fluxline.analysis.drawing import LINE, drawing
 from fluxline.reader import Run
 from fluxline.reporting import counted
 
 _MOST_COLUMNS = 1000
 _READ_BYTES = 16_000_000
-_LINE, _MARK, _ABSENT = "#0072B2", "#00C2C7", "0.88"
+_MARK, _ABSENT = "#00C2C7", "0.88"
 _MOST_DECADES = 6
 _LEAST_EXCESS = 0.05
 """Of coherence over chance, for a map to be drawn as clear."""
@@ -37,7 +37,8 @@ class _Page:
         self._labels = run["channel"][...].tolist()
         name = self._attrs.get("reference")
         self._reference = self._labels.index(name) if name in self._labels else None
-        self._hertz, self._hertz_name = (1e3, "kHz") if run["frequency"][-1] > 2e3 else (1, "Hz")
+        is_fast = run["frequency"][-1] > 2e3
+        self._hertz, self._hertz_name = (1e3, "kHz") if is_fast else (1.0, "Hz")
         # An earlier launch may have had other channels.
         self._positions = np.flatnonzero(run.steps >= (run.launches[-1].first_step or 0))
         times = run.times[self._positions]
@@ -50,7 +51,8 @@ class _Page:
 
     def draw(self, figure: Figure) -> None:
         run = self._run
-        history, space = figure.subfigures(1, 2, width_ratios=[1.45, 1])
+        halves = figure.add_gridspec(1, 2, width_ratios=[1.45, 1])
+        history, space = figure.add_subfigure(halves[0]), figure.add_subfigure(halves[1])
         rms = self._series("std", lambda std: np.sqrt(np.nanmean(std**2, axis=-1)))
         traces = {"rms": rms}
         if "level" in run:
@@ -97,7 +99,7 @@ class _Page:
         power, whose = np.full((1, 1), np.nan), "no chunk"
         if "spectrogram" in run and self._reference is not None:
             power = self._series("spectrogram", lambda each: each[:, self._reference])
-            whose = self._labels[self._reference]
+            whose = f"channel {self._labels[self._reference]}"
         if "spectrogram" in run and not (power > 0).any():
             power = self._series("spectrogram", lambda each: np.nanmean(each, axis=1))
             whose = "the good channels, averaged"
@@ -130,7 +132,7 @@ class _Page:
         if name == "level":
             label = f"mean ({units})" if (units := self._run["level"].units) else "mean"
         edges = np.column_stack([self._starts, self._ends]).ravel()
-        axes.plot(edges, np.repeat(values * scale, 2), color=_LINE, linewidth=1.3)
+        axes.plot(edges, np.repeat(values * scale, 2), color=LINE, linewidth=1.3)
         axes.set_ylabel(label)
         if name == "rms" and 0 < (top := 1.4 * scale * np.nanpercentile(values, 99)) < math.inf:
             axes.set_ylim(0, top)
@@ -153,7 +155,7 @@ class _Page:
 
     def _maps(self, figure: SubFigure, moment: int, band: int | None, middle: float) -> None:
         step = self._run.step(self._run.steps[self._positions[moment]])
-        is_bad = np.atleast_2d(step["bad"][...]).any(axis=0) if "bad" in step else None
+        is_bad = np.logical_or.reduce(np.atleast_2d(step["bad"][...])) if "bad" in step else None
         maps = ChannelMaps(self._run, self._reference, is_bad)
         first, second = maps.panels(figure, 2)
         if band is None:

@@ -5,7 +5,6 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from rich.filesize import decimal
 
@@ -23,16 +22,22 @@ from fluxline.errors import (
     StorageError,
     UnreachableError,
 )
+from fluxline.places import below, place
 from fluxline.reader import open_run
 from fluxline.reporting import Say, counted, silent
 
 _LOOK_SECONDS = 0.25
-_AT_ONCE = 4
+_AT_ONCE = 8
 """A shot's devices may arrive together, and one that stalls must not hold up the next shot."""
+_OLD_AT_ONCE = 2
+"""Nor must the runs that were there before the watch began."""
 _STALL_SECONDS = 60.0
 _RETRY_SECONDS = 60.0
 _RUN = "{run}"
 _SUMMARY = Path("summaries", f"{_RUN}.png")
+
+State = tuple[int, int, str]
+"""How a run stands: its launches, its steps and its state."""
 
 
 def watch(settings: Settings, pool: Pool, say: Say) -> None:
@@ -43,52 +48,59 @@ def watch(settings: Settings, pool: Pool, say: Say) -> None:
 class _Watcher:
     def __init__(self, settings: Settings, pool: Pool, say: Say) -> None:
         self._settings, self._pool, self._say = settings, pool, say
-        self._source, self._results = map(launches.place, (settings.source, settings.results))
+        self._source, self._results = map(place, (settings.source, settings.results))
         if self._source == self._results:
             raise InvalidError(f"The results would supersede the runs in {self._source}.")
         for key in ("summary", "timeline"):
             if (path := getattr(settings, key)) and _RUN not in str(path):
                 raise InvalidError(f'{key}: Each run needs its own. Write it as "{_SUMMARY}".')
         self._active: dict[str, threading.Thread] = {}
-        self._tried: dict[str, tuple[object, ...]] = {}
+        self._tried: dict[str, State] = {}
         """How each run stood at its last attempt. It is looked at again when that changes."""
         self._retries: dict[str, float] = {}
         self._problem: str | None = None
+        self._old: dict[str, State] | None = None
 
     def run(self) -> None:
         self._say(f"Watching {self._source}.")
         while True:
             begun = time.monotonic()
             self._active = {name: each for name, each in self._active.items() if each.is_alive()}
-            for run in sorted(self._runs(), key=lambda run: -run["heard"]):
-                name, state = run["path"], (run["launches"], run["steps"], run["state"])
+            for name, state in self._runs().items():
                 is_due = self._tried.get(name) != state or self._retries.get(name, begun) < begun
-                if is_due and name not in self._active and len(self._active) < _AT_ONCE:
+                room = _OLD_AT_ONCE if self._old and self._old.get(name) == state else _AT_ONCE
+                if is_due and name not in self._active and len(self._active) < room:
                     self._tried[name] = state
                     self._retries.pop(name, None)
-                    self._active[name] = threading.Thread(
-                        target=self._try, args=[name], daemon=True
-                    )
-                    self._active[name].start()
+                    thread = threading.Thread(target=self._try, args=[name], daemon=True)
+                    self._active[name] = thread
+                    thread.start()
             # A large archive is listed less often.
             time.sleep(max(_LOOK_SECONDS, min(20 * (time.monotonic() - begun), _RETRY_SECONDS)))
 
-    def _runs(self) -> list[dict[str, Any]]:
+    def _runs(self) -> dict[str, State]:
+        """Those that have begun, the newest first."""
         try:
             runs = json.loads(_core.Source(self._source, self._settings.invite).runs())
         except (UnreachableError, NotFoundError, StorageError) as error:
             if self._problem != str(error):
                 self._say(f"Still watching: {error}")
             self._problem = str(error)
-            return []
+            return {}
         self._problem = None
         if any(not run["path"] for run in runs):
             raise InvalidError(f"{self._source} is one run. Watch the folder that runs arrive in.")
-        return [
-            run
-            for run in runs
-            if run["steps"] and not f"{self._source}/{run['path']}/".startswith(f"{self._results}/")
-        ]
+        states: dict[str, State] = {
+            run["path"]: (run["launches"], run["steps"], run["state"])
+            for run in sorted(runs, key=lambda run: -run["heard"])
+            if run["steps"] and not self._is_among_results(below(self._source, run["path"]))
+        }
+        self._old = states if self._old is None else self._old
+        return states
+
+    def _is_among_results(self, run: str) -> bool:
+        """The results may lie below the source, or the source below the results."""
+        return f"{run}/".startswith(f"{self._results}/") and len(self._results) > len(self._source)
 
     def _try(self, name: str) -> None:
         def say(line: str) -> None:
@@ -111,8 +123,8 @@ class _Watcher:
 
         settings = self._settings
         changes = {
-            "source": f"{self._source}/{name}",
-            "results": f"{self._results}/{name}",
+            "source": below(self._source, name),
+            "results": below(self._results, name),
             "summary": named(settings.summary or _SUMMARY),
             "timeline": named(settings.timeline),
             "timeout": _STALL_SECONDS if settings.timeout is None else settings.timeout,

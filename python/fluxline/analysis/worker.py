@@ -82,6 +82,7 @@ class Report:
 
 def open_results(settings: Settings, launch: str, **options: Any) -> Writer:
     # Results can be made again from their source, so they wait for the hub and need no spool.
+    # They are floats as good as random, and hardly compress.
     return Writer(
         settings.results,
         launch=launch,
@@ -90,6 +91,7 @@ def open_results(settings: Settings, launch: str, **options: Any) -> Writer:
         spool=False,
         agent=False,
         keep=False,
+        compression="off",
         invite=settings.invite,
         **options,
     )

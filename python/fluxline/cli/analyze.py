@@ -14,8 +14,8 @@ def analyze(
     arguments: Annotated[
         list[str],
         Argument(
-            metavar="[PIPELINE.toml] [SOURCE RESULTS]",
-            help="A pipeline's file, two runs, or both. A run is a folder or "
+            metavar="ARGUMENT",
+            help="PIPELINE.toml, or SOURCE RESULTS, or all three. A run is a folder or "
             "https://host:port/run, and the source need not have begun.",
         ),
     ],

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from fluxline.analysis import Chunk
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
 class Calibration:
     """A chunk's signal is `gain * (value - offset)`. Each field is for one channel or for all."""
 
-    offset: ArrayLike = 0.0
-    gain: ArrayLike = 1.0
-    bad: ArrayLike = False
+    offset: float | Sequence[float] | NDArray[Any] = 0.0
+    gain: float | Sequence[float] | NDArray[Any] = 1.0
+    bad: bool | Sequence[bool] | NDArray[np.bool_] = False
 
 
 class Diagnostic:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fluxline.errors import FluxlineError, InvalidError, NotFoundError
+from fluxline.places import below, place
 from fluxline.reporting import Say
 from fluxline.sources.opening import Opened, open_source
 from fluxline.sources.recording import Options
@@ -53,7 +54,7 @@ class Watcher:
         if not settle >= 0:
             raise InvalidError(f"--settle must be 0 seconds or more, not {settle}.")
         self._folder, self._options, self._send = folder.resolve(), options, send
-        self._target = target.rstrip("/") if ":/" in target else os.path.realpath(target)
+        self._target = place(target)
         if self._folder.is_relative_to(self._target):
             raise InvalidError(f"{target} holds the watched folder. Send the runs elsewhere.")
         self._settle, self._ledger, self._say = settle, ledger.resolve(), say
@@ -107,7 +108,7 @@ class Watcher:
         try:
             with open_source(path, self._options) as opened:
                 name = opened.recording.run_name or path.relative_to(self._folder).with_suffix("")
-                self._send(opened, f"{self._target}/{name}")
+                self._send(opened, below(self._target, str(name)))
         except (FluxlineError, OSError) as error:
             if sighting.problem != str(error):
                 self._say(f"{path} is not sent yet: {error}")
