@@ -1,7 +1,6 @@
 """The same results from threads, processes, MPI and Dask, and through kills."""
 
 import csv
-import os
 import pickle
 import signal
 import subprocess
@@ -36,6 +35,8 @@ HERE = pathlib.Path(__file__).parent
 def top(chunk):
     with open(HERE / "calls", "a") as calls:
         print(chunk.step, file=calls)
+    while (HERE / "hold").exists():
+        time.sleep(0.02)
     if chunk.step == 7 and (HERE / "kill").exists():
         (HERE / "kill").unlink()
         os.kill(os.getpid(), signal.SIGKILL)
@@ -156,18 +157,17 @@ def test_tasks_are_few_and_small_and_hold_no_samples(tmp_path):
     assert executor.most_in_flight <= 4 and executor.most_bytes < 20_000
 
 
-def test_interrupt_leaves_the_results_open(file):
-    source = fluxline.Writer(file.with_name("source"), spool=False)
-    source.put("v", DATA[:, :256], dims=("channel", "time"), attrs={"sample_rate": 1e3})
-    source.end_step()
-    source.close(final=False)
-    with subprocess.Popen(
-        [FLUXLINE, "analyze", file], stderr=subprocess.PIPE, text=True
-    ) as process:
+def test_interrupt_does_not_wait_for_a_hub_that_is_away(file, hub):
+    file.with_name("hold").touch()
+    command = [FLUXLINE, "analyze", file, file.with_name("source"), f"{hub.url}/results"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_for(file.with_name("calls").exists)
-            os.kill(process.pid, signal.SIGTERM)
-            assert "Traceback" not in process.communicate(timeout=60)[1]
+            hub.kill()
+            file.with_name("hold").unlink()
+            process.terminate()
+            said = process.communicate(timeout=60)[1]
         finally:
             process.kill()
-    assert (results_of(file).state, results_of(file).steps.tolist()) == ("open", [0])
+    assert "goes on from here" in said and "Traceback" not in said
+    assert fluxline.open(hub.root / "results").state == "open"

@@ -4,6 +4,7 @@ import importlib
 import logging
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
@@ -47,7 +48,11 @@ def open_pool(settings: Execution, given: Executor | None) -> Iterator[Pool | No
             executor: Executor = ThreadPoolExecutor(workers, "fluxline-analysis")
             if settings.kind == "processes":
                 executor = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-            yield Pool(stack.enter_context(executor), lambda: workers, is_local=True)
+            try:
+                yield Pool(executor, lambda: workers, is_local=True)
+            finally:
+                # A worker may be waiting for a hub that is away, and the user is not.
+                executor.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt))
 
 
 def _extra(module: str, extra: str) -> ModuleType:

@@ -1,5 +1,9 @@
 """`fluxline analyze`: follows a run and writes its analysis as another."""
 
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +12,9 @@ from typer import Argument, Option
 from fluxline.cli.display import printable, progress, say, size
 from fluxline.errors import InvalidError
 from fluxline.reporting import counted
+
+_GRACE_SECONDS = 3.0
+_INTERRUPTED = 130
 
 
 def analyze(
@@ -109,14 +116,28 @@ def analyze(
         pipeline.check(say)
         return
     if watch:
-        return pipeline.watch(say=say)
-    with progress("Analysing steps", in_bytes=False) as advance:
+        with _quick_to_interrupt():
+            return pipeline.watch(say=say)
+    with _quick_to_interrupt(), progress("Analysing steps", in_bytes=False) as advance:
         done = pipeline.run(fresh=fresh, say=say, advance=advance)
     if done.is_coordinator:
         steps = counted(done.steps, "step")
         for kind, numbers in (("blank", done.blank_steps), ("skipped", done.skipped_steps)):
             steps += f", {len(numbers):,} of them {kind}" if numbers else ""
         print(printable(f"Wrote the results to {pipeline.results}: {steps}, {size(done.bytes)}."))
+
+
+@contextmanager
+def _quick_to_interrupt() -> Iterator[None]:
+    """Python would wait at exit for workers that wait for a hub. A kill loses no written step."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Interrupted. The same command goes on from here.")
+        timer = threading.Timer(_GRACE_SECONDS, os._exit, [_INTERRUPTED])
+        timer.daemon = True
+        timer.start()
+        raise
 
 
 def _without_none(**values: Any) -> dict[str, Any]:
