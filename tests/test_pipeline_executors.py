@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 
 import fluxline
-from fluxline.analysis import FunctionError, Pipeline
+from fluxline.analysis import FunctionError, Pipeline, worker
+from fluxline.spectral import cross_spectra
 from processes import FLUXLINE, wait_for
-from shots import assert_same_results, read_with_stock_tools, write_signal
+from shots import analysed, assert_same_results, read_with_stock_tools, write_signal
 
 DATA = np.random.default_rng(0).standard_normal((6, 12 * 256)).astype("f4")
 PIPELINE = """
@@ -171,3 +172,12 @@ def test_interrupt_does_not_wait_for_a_hub_that_is_away(file, hub):
             process.kill()
     assert "goes on from here" in said and "Traceback" not in said
     assert fluxline.open(hub.root / "results").state == "open"
+
+
+def test_large_steps_are_written_from_arrays_that_are_then_reused(tmp_path, monkeypatch):
+    monkeypatch.setattr(worker, "_LENT_BYTES", 0)
+    x = np.random.default_rng(1).standard_normal((32, 6 * 1024))
+    write_signal(tmp_path / "source", x, 1024)
+    run = analysed(tmp_path / "source", executor={"workers": 1})
+    for step, chunk in enumerate(np.hsplit(x, 6)):
+        np.testing.assert_array_equal(run["phase"][step], cross_spectra(chunk, 1e3).phase)

@@ -77,10 +77,12 @@ class Layout:
         for name, (values, form) in self._statics.items():
             out.put(name, values, dims=form.dims, units=form.units, static=True)
 
-    def put(self, out: Writer, variables: Mapping[str, tuple[NDArray[Any], Form]]) -> None:
+    def put(
+        self, out: Writer, variables: Mapping[str, tuple[NDArray[Any], Form]], borrow: bool
+    ) -> None:
         for name, (values, form) in variables.items():
             attrs = {"long_name": form.long_name} if form.long_name else None
-            out.put(name, values, dims=form.dims, units=form.units, attrs=attrs)
+            out.put(name, values, dims=form.dims, units=form.units, attrs=attrs, borrow=borrow)
 
     def over_all_channels(self, values: NDArray[Any], form: Form) -> NDArray[Any]:
         """From the channels that are read. The others are NaN, or False."""

@@ -18,8 +18,6 @@ from fluxline.spectral import available_memory
 _ADVICE = "For smaller results, choose channels or pairs, or set bands, average or time."
 _MANY_BYTES = 32_000_000
 """A step of results this large comes with advice."""
-_COPIES_OF_A_STEP = 3
-"""The kernel's arrays, and two steps in the writer."""
 _BYTES_PER_SAMPLE = 8
 _COPIES_IN_A_FILTER = 5
 
@@ -47,7 +45,7 @@ def worker_bytes(recipe: Recipe, layout: Layout, samples: int) -> int:
     settings = recipe.settings
     copies = _COPIES_IN_A_FILTER if recipe.filter.margin or settings.preprocess.svd else 1
     values = len(recipe.channels) * (samples + 2 * recipe.filter.margin)
-    needed = _COPIES_OF_A_STEP * layout.step_bytes + copies * values * _BYTES_PER_SAMPLE
+    needed = layout.step_bytes + copies * values * _BYTES_PER_SAMPLE
     if recipe.has_spectra and needed <= available_memory():
         analysed = max(settings.nfft, samples // settings.preprocess.decimate)
         needed += make_plan(recipe, analysed).working_bytes

@@ -1,6 +1,8 @@
 """Every spectral result of a step, from one transform of each channel of each chunk."""
 
 import functools
+import math
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -101,12 +103,19 @@ class Spectra:
         arrays = []
         for name, shape, dtype in zip(names, shapes, types, strict=True):
             if name and (name not in self._buffers or self._buffers[name].dtype != dtype):
-                self._buffers[name] = np.empty(shape, dtype)
+                self._buffers[name] = _page_aligned(shape, dtype)
             arrays.append(self._buffers[name] if name else np.empty(0, dtype))
         return arrays
 
     def _make_plan(self, samples: int) -> _core.SpectralPlan:
         return make_plan(self._recipe, samples)
+
+
+def _page_aligned(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """So that the disk can take it directly."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + mmap.PAGESIZE, np.uint8)
+    return memory[-memory.ctypes.data % mmap.PAGESIZE :][:size].view(dtype).reshape(shape)
 
 
 def make_plan(recipe: Recipe, samples: int) -> _core.SpectralPlan:

@@ -30,7 +30,9 @@ Variables = dict[str, tuple[NDArray[Any], Form]]
 _RETRY_SECONDS = 0.2
 _LISTING_SECONDS = 90.0
 """How long a shared file system may take to show a worker a file that the coordinator has seen."""
-_LEAST_BUFFER = 64 << 20
+_BUFFER = 128 << 20
+_LENT_BYTES = 32 << 20
+"""A step this large is written from the kernel's own arrays: a copy costs more than the wait."""
 
 
 @dataclass(frozen=True)
@@ -128,17 +130,19 @@ class _Worker:
 
     def run(self, jobs: Sequence[Job]) -> list[Report]:
         reports = [Report(job.step, self._name) for job in jobs]
-        buffer = max(_LEAST_BUFFER, 2 * self._layout.step_bytes)
+        lends = self._layout.step_bytes >= _LENT_BYTES
         with reports[0].timing("write"):
-            out = open_results(self._settings, self.assignment.launch, buffer=buffer)
+            out = open_results(self._settings, self.assignment.launch, buffer=_BUFFER)
         with out:
             # Each writer's files have them, for readers that know nothing of launches.
             self._layout.put_statics(out)
             for job, report in zip(jobs, reports, strict=True):
                 variables = self._analyse(job, report)
                 with report.timing("write"):
-                    self._layout.put(out, variables)
+                    self._layout.put(out, variables, borrow=lends)
                     out.end_step(step=job.step, time=job.time, previous=job.previous)
+                    if lends:
+                        out.flush()
                 report.bytes = sum(values.nbytes for values, _ in variables.values())
             with reports[-1].timing("write"):
                 out.close()
