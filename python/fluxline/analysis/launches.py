@@ -68,7 +68,7 @@ def unfinished(settings: Settings, record: str, results: Run) -> Unfinished | No
         name = launch_name(record, source.launch, len(results.launches))
         # Chunks that are not the source's steps are numbered on from those of earlier launches.
         is_numbered_alone = settings.keeps_steps or all(
-            launch.first_step in (None, source.steps[0]) or launch.name != source.launch
+            launch.first_step in (None, *source.steps[:1]) or launch.name != source.launch
             for launch in source.launches
         )
         if results.state != "closed" and results.launch == name and is_numbered_alone:

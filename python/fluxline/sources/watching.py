@@ -97,8 +97,7 @@ class Watcher:
                 is_partial = name.startswith(".") or name.lower().endswith(_PARTIAL_ENDINGS)
                 with suppress(OSError):  # It has been renamed since the listing.
                     if not is_partial and path != self._ledger and path.is_file():
-                        status = path.stat()
-                        yield path, (status.st_size, status.st_mtime_ns)
+                        yield path, _version(path)
 
     def _try(self, path: Path) -> None:
         sighting = self._sightings[path]
@@ -107,6 +106,8 @@ class Watcher:
             return
         try:
             with open_source(path, self._options) as opened:
+                if _version(path) != sighting.version:
+                    return
                 name = opened.recording.run_name or path.relative_to(self._folder).with_suffix("")
                 self._send(opened, below(self._target, str(name)))
         except (FluxlineError, OSError) as error:
@@ -121,6 +122,11 @@ class Watcher:
 
     def _entry(self, path: Path, version: Version) -> str:
         return json.dumps([str(path), *version, self._target])
+
+
+def _version(path: Path) -> Version:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
 
 
 def _is_locked(path: Path) -> bool:
