@@ -78,6 +78,14 @@ class Source:
         out: NDArray[np.uint8],
         /,
     ) -> None: ...
+    def envelope(
+        self,
+        what: tuple[str, Field, bytes | None],
+        steps: NDArray[np.uint64],
+        picks: Sequence[tuple[int, int, int] | NDArray[np.uint64]],
+        binning: tuple[Sequence[tuple[int, int]], int],
+        /,
+    ) -> bytes: ...
     def blocks(
         self, launch: str, variable: str, steps: Sequence[int]
     ) -> list[tuple[int, int, list[int], list[int], float, float, int]]: ...

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fluxline import _core
+from fluxline.envelopes import Envelope, envelope
 from fluxline.errors import InvalidError, NotFoundError
 from fluxline.indexing import Pick, as_index, split
 from fluxline.values import decode_attrs, decode_text
@@ -18,6 +19,35 @@ if TYPE_CHECKING:
     import xarray
 
     from fluxline.reader import Run
+
+
+def core_axes(picks: Sequence[Pick]) -> list[tuple[int, int, int] | NDArray[np.uint64]]:
+    return [
+        (pick.start, len(pick), pick.step if len(pick) > 1 else 1)
+        if isinstance(pick, range)
+        else pick.astype(np.uint64)
+        for pick in picks
+    ]
+
+
+_Stretch = tuple[str, _core.Field, NDArray[Any]]
+"""Steps of one launch that have a variable in one form."""
+
+
+def _binned(
+    source: _core.Source, stretches: Sequence[_Stretch], picks: Sequence[Pick], bins: Sequence[int]
+) -> Envelope:
+    """`bins` begins with the steps'."""
+    lengths = [sum(len(steps) for _, _, steps in stretches), *map(len, picks)]
+    axes, first = list(zip(lengths, bins, strict=True)), 0
+    low = high = np.full(bins, np.nan)
+    for launch, field, steps in stretches:
+        numbers = steps.astype(np.uint64)
+        found = source.envelope((launch, field, None), numbers, core_axes(picks), (axes, first))
+        pairs = np.frombuffer(found, "<f8").reshape(*bins, 2)
+        low, high = np.fmin(low, pairs[..., 0]), np.fmax(high, pairs[..., 1])
+        first += len(steps)
+    return low, high
 
 
 def _read(
@@ -32,13 +62,7 @@ def _read(
     code, is_text = field.code
     block = np.empty((len(steps), *map(len, picks)), code)
     if block.size:
-        axes = [
-            (pick.start, len(pick), pick.step if len(pick) > 1 else 1)
-            if isinstance(pick, range)
-            else pick.astype(np.uint64)
-            for pick in picks
-        ]
-        numbers = np.asarray(steps, np.uint64)
+        numbers, axes = np.asarray(steps, np.uint64), core_axes(picks)
         element = None if fill is None else _element(fill, field)
         source.read((launch, field, element), numbers, axes, block.reshape(-1).view(np.uint8))
     return decode_text(block) if is_text else block
@@ -165,7 +189,15 @@ class Variable:
         ]
 
     def _all_blocks(self) -> Iterator[Block]:
-        raise InvalidError(f"{self.name!r} has no blocks: only the variables of a run do")
+        raise NotImplementedError
+
+    def envelope(self, key: Any, bins: int | Sequence[int]) -> Envelope:
+        """The least and greatest number in each bin of `self[key]`, found where it is stored.
+
+        Each axis that remains is cut into at most `bins`: of n elements in m bins, element i is in
+        bin i * m // n. A bin with no number is NaN, and complex numbers count by magnitude.
+        """
+        return envelope(self, key, bins)
 
     def _shape_for(self, key: Any) -> tuple[int, ...]:
         return self.shape
@@ -213,6 +245,10 @@ class StoredVariable(Variable):
 
     def _all_blocks(self) -> Iterator[Block]:
         return _blocks(self._source, self._launch, self.name, [self._step])
+
+    def _binned(self, picks: Sequence[Pick], bins: Sequence[int]) -> Envelope:
+        stretch = (self._launch, self._field, np.array([self._step]))
+        return _binned(self._source, [stretch], picks, [1, *bins])
 
 
 @dataclass(frozen=True)
@@ -300,22 +336,23 @@ class RunVariable(Variable):
             )
         return next(iter(shapes), tuple(forms.latest.shape))
 
-    def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
-        snapshot, forms, index = self.run._snapshot, self.forms, as_index(picks[0])
-        self.shape_at(picks[0])
+    def _stretches(self, positions: Pick) -> list[_Stretch]:
+        snapshot, forms, index = self.run._snapshot, self.forms, as_index(positions)
+        self.shape_at(positions)
         at, launches, numbers = forms.at[index], snapshot.launch_at[index], snapshot.steps[index]
-        if not len(at):
-            return np.empty([len(pick) for pick in picks], self.dtype)
         changes = np.flatnonzero((at[1:] != at[:-1]) | (launches[1:] != launches[:-1])) + 1
-        blocks = [
-            _read(
-                self.run._source,
-                snapshot.launches[launches[first]].name,
-                forms.fields[at[first]],
-                numbers[first:end],
-                picks[1:],
-                self._fill,
-            )
+        return [
+            (snapshot.launches[launches[first]].name, forms.fields[at[first]], numbers[first:end])
             for first, end in zip([0, *changes], [*changes, len(at)], strict=True)
+            if first < end
         ]
+
+    def _binned(self, picks: Sequence[Pick], bins: Sequence[int]) -> Envelope:
+        return _binned(self.run._source, self._stretches(picks[0]), picks[1:], bins)
+
+    def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
+        source, stretches = self.run._source, self._stretches(picks[0])
+        if not stretches:
+            return np.empty([len(pick) for pick in picks], self.dtype)
+        blocks = [_read(source, *stretch, picks[1:], self._fill) for stretch in stretches]
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

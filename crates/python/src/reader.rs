@@ -4,13 +4,15 @@ use std::{path::PathBuf, sync::Arc};
 
 use fluxline_flow::{Target, export::export, reader};
 use fluxline_model::{
-    Attrs, error,
+    Attrs,
+    envelope::{Binning, EnvelopeRequest},
+    error,
     selection::{Axis, Slice},
     summary::{BlockSummary, BlocksRequest},
     timeline::{Located, Timeline},
 };
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
-use pyo3::prelude::*;
+use pyo3::{prelude::*, types::PyBytes};
 
 use crate::{
     calls::{Turns, duration, invites, json, raise, released, reporter},
@@ -118,9 +120,34 @@ fn placed(timeline: &Timeline, fields: impl IntoIterator<Item = Located>) -> Vec
 type Block = (u64, u32, Vec<u64>, Vec<u64>, f64, f64, u64);
 
 #[derive(FromPyObject)]
-enum Pick<'py> {
+pub enum Pick<'py> {
     Range(u64, u64, u64),
     List(PyReadonlyArray1<'py, u64>),
+}
+
+impl Pick<'_> {
+    pub fn axis(&self) -> Axis {
+        match *self {
+            Self::Range(start, count, step) => Axis::Range { start, count, step },
+            Self::List(ref indices) => Axis::List(indices.as_array().to_vec()),
+        }
+    }
+}
+
+/// A launch, a field, and the element that fills its holes.
+type What<'py> = (String, Bound<'py, Field>, Option<Vec<u8>>);
+
+fn slice(what: What<'_>, steps: &PyReadonlyArray1<'_, u64>, picks: &[Pick<'_>]) -> Slice {
+    let field = &what.1.get().0;
+    Slice {
+        launch: what.0,
+        variable: field.name().to_owned(),
+        dtype: field.variable.dtype,
+        shape: field.shape.clone(),
+        steps: steps.as_array().to_vec(),
+        axes: picks.iter().map(Pick::axis).collect(),
+        fill: what.2.map(Into::into),
+    }
 }
 
 #[pyclass(frozen, module = "fluxline._core")]
@@ -157,27 +184,29 @@ impl Source {
     fn read(
         &self,
         py: Python<'_>,
-        what: (String, Bound<'_, Field>, Option<Vec<u8>>),
+        what: What<'_>,
         steps: PyReadonlyArray1<'_, u64>,
         picks: Vec<Pick<'_>>,
         mut out: PyReadwriteArray1<'_, u8>,
     ) -> PyResult<()> {
-        let axis = |pick: &Pick<'_>| match *pick {
-            Pick::Range(start, count, step) => Axis::Range { start, count, step },
-            Pick::List(ref indices) => Axis::List(indices.as_array().to_vec()),
-        };
-        let (launch, field) = (what.0, &what.1.get().0);
-        let slice = Slice {
-            launch,
-            variable: field.name().to_owned(),
-            dtype: field.variable.dtype,
-            shape: field.shape.clone(),
-            steps: steps.as_array().to_vec(),
-            axes: picks.iter().map(axis).collect(),
-            fill: what.2.map(Into::into),
-        };
-        let out = out.as_slice_mut()?;
+        let (slice, out) = (slice(what, &steps, &picks), out.as_slice_mut()?);
         released(py, || self.0.read(slice, out))
+    }
+
+    /// `binning` has each axis's elements and bins, and the first step's place on its own.
+    fn envelope<'py>(
+        &self,
+        py: Python<'py>,
+        what: What<'_>,
+        steps: PyReadonlyArray1<'_, u64>,
+        picks: Vec<Pick<'_>>,
+        binning: (Vec<(u64, u64)>, u64),
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let axes =
+            binning.0.into_iter().map(|(elements, bins)| Binning { elements, bins }).collect();
+        let request =
+            EnvelopeRequest { slice: slice(what, &steps, &picks), axes, first: binning.1 };
+        Ok(PyBytes::new(py, &released(py, || self.0.envelope(&request))?.0))
     }
 
     /// Every block of a variable at these steps.
