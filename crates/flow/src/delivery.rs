@@ -43,6 +43,7 @@ impl Delivery {
             options.agent.as_ref().map(|socket| agent::join(socket, &target, opening, options));
         let (session, refusal) = match joined {
             Some(Ok(session)) => (Some(session), None),
+            Some(Err(cause)) if cause.kind == Kind::Interrupted => return Err(cause),
             Some(Err(cause)) => (None, Some(cause)),
             None => (None, None),
         };

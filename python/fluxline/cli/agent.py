@@ -35,7 +35,7 @@ def agent(
     try:
         print(f"Agent{where}. To use it: export FLUXLINE_AGENT={socket.absolute()}", flush=True)
         while True:
-            time.sleep(3600)
+            time.sleep(0.2)
     except KeyboardInterrupt:
         pass
     finally:
