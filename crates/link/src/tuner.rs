@@ -56,6 +56,10 @@ pub struct Tuner {
     next_growth: Instant,
     /// The link's rate when it, and not the codec, was last the limit.
     capacity: Option<(f64, Instant)>,
+    /// The last rate without a codec, and how many windows in a row a codec has not beaten it.
+    plain: Option<(f64, Instant)>,
+    misses: u32,
+    next_compression: Instant,
 }
 
 impl Tuner {
@@ -71,6 +75,9 @@ impl Tuner {
             before: None,
             next_growth: now,
             capacity: None,
+            plain: None,
+            misses: 0,
+            next_compression: now,
         }
     }
 
@@ -123,7 +130,23 @@ impl Tuner {
         }
     }
 
+    /// Compressing gains nothing where the limit is the hub's disk or processor, not the wire.
+    fn is_futile(&mut self, now: Instant, raw_rate: f64) -> bool {
+        if self.codec == Codec::None {
+            (self.plain, self.misses) = (Some((raw_rate, now)), 0);
+            return false;
+        }
+        let missed = self
+            .plain
+            .is_some_and(|(plain, when)| now - when < MEMORY && raw_rate < plain * WORTHWHILE);
+        self.misses = if missed { self.misses + 1 } else { 0 };
+        self.misses >= 2
+    }
+
     fn choose_codec(&mut self, reading: &Reading, rate: f64, saturated: bool) {
+        if reading.now < self.next_compression {
+            return;
+        }
         self.wants_trials = self.may_compress && saturated && rate < TOO_FAST_TO_COMPRESS;
         let Some([lz4, zstd]) = reading.trials else { return };
         let trials = [Trial { ratio: 1.0, speed: f64::INFINITY }, lz4, zstd];
@@ -132,6 +155,10 @@ impl Tuner {
             if self.capacity.is_some_and(|(capacity, _)| raw_rate < capacity * 0.7) {
                 self.codec = Codec::None;
             }
+            return;
+        }
+        if self.is_futile(reading.now, raw_rate) {
+            (self.codec, self.next_compression) = (Codec::None, reading.now + MEMORY);
             return;
         }
         let capacity = if raw_rate < trials[self.codec as usize].speed * 0.7 {
@@ -187,6 +214,20 @@ mod tests {
     fn a_slow_link_compresses_and_a_fast_one_does_not() {
         assert_eq!(settle(150, 23e6, 25e6, 1e10, 1.7).1, Codec::Zstd);
         assert_eq!(settle(0, 2e9, 2e9, 1e10, 1.7), (1, Codec::None));
+    }
+
+    #[test]
+    fn a_hub_that_is_itself_the_limit_gets_no_compression() {
+        let (start, round_trip) = (Instant::now(), Duration::ZERO);
+        let (mut tuner, mut received, mut compressed) = (Tuner::new(start, 1, true), 0, 0);
+        let trials = Some([Trial { ratio: 2.0, speed: 900e6 }; 2]);
+        for tick in 0..300 {
+            received += if tuner.codec == Codec::None { 10_000_000 } else { 5_000_000 };
+            compressed += u32::from(tuner.codec != Codec::None);
+            let now = start + Duration::from_millis(tick * 50);
+            tuner.observe(&Reading { now, round_trip, received, waiting: true, trials });
+        }
+        assert!((1..30).contains(&compressed), "{compressed}");
     }
 
     #[test]
