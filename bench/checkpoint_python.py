@@ -23,13 +23,23 @@ Calls = tuple[Callable[[], object], Callable[[], object]]
 @contextmanager
 def copying(arrays: Arrays, *_: str) -> Iterator[Calls]:
     pairs = [(np.empty_like(array), array) for array in arrays.values()]
-    yield (lambda: [np.copyto(*pair) for pair in pairs]), (lambda: None)
+
+    def put() -> None:
+        for copy, array in pairs:
+            np.copyto(copy, array)
+
+    yield put, lambda: None
 
 
 @contextmanager
 def with_fluxline(arrays: Arrays, folder: str) -> Iterator[Calls]:
     with fluxline.Writer(folder) as out:
-        yield (lambda: [out.put(name, array) for name, array in arrays.items()]), out.end_step  # type: ignore[func-returns-value]
+
+        def put() -> None:
+            for name, array in arrays.items():
+                out.put(name, array)
+
+        yield put, out.end_step
 
 
 @contextmanager

@@ -50,7 +50,8 @@ static void open_output(const char *folder) {
 
 static void put_all(adios2_mode mode) {
   int64_t count[] = {side, side, side};
-  fluxline_block block = {.ndim = 3, .count = count, .flags = way == BORROWED ? FLUXLINE_BORROW : 0};
+  fluxline_block block = {.ndim = 3, .count = count};
+  if (way == BORROWED) block.flags = FLUXLINE_BORROW;
   adios2_step_status begun;
   if (way == ADIOS) REQUIRE(!adios2_begin_step(engine, adios2_step_mode_append, -1, &begun));
   for (int i = 0; i < arrays; i++) {
@@ -119,7 +120,8 @@ static void restart(const char *folder) {
   }
   printf("[%g]\n", now() - begun);
   for (int i = 0; i < arrays; i++)
-    for (int cell = 0; cell < cells; cell++) REQUIRE(data[i][cell] == value(CHECKPOINTS - 1, i, cell));
+    for (int cell = 0; cell < cells; cell++)
+      REQUIRE(data[i][cell] == value(CHECKPOINTS - 1, i, cell));
 }
 
 int main(int count, char **arguments) {

@@ -2,12 +2,13 @@
  *
  *   ranks files|shared|fluxline FOLDER ARRAYS SIDE CHECKPOINTS
  *
- * Rank 0 prints a line of JSON for each checkpoint, with the greatest among the ranks of: the stall,
+ * Rank 0 prints a line of JSON for each checkpoint, with the ranks' greatest of: the stall,
  * the processor time of other threads, and the time until it was synced. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <fluxline_mpi.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -96,7 +97,7 @@ int main(int count, char **arguments) {
     else write_shared_file(folder, step);
     mine[0] = MPI_Wtime() - begun;
     if (out) check(fluxline_flush(out));
-    mine[1] = background() - before, mine[2] = MPI_Wtime() - begun;
+    mine[1] = fmax(0, background() - before), mine[2] = MPI_Wtime() - begun;
     MPI_Reduce(mine, most, 3, MPI_DOUBLE, MPI_MAX, 0, MPI_COMM_WORLD);
     if (rank == 0) printf("[%g, %g, %g]\n", most[0], most[1], most[2]);
   }

@@ -56,8 +56,9 @@ program pic
   do while (step < steps)
     step = step + 1
     call kick(dt / 2)
-    ions(THETA, :) = modulo(ions(THETA, :) + dt * ions(SPEED, :) / q(nint(ions(SURFACE, :))), 2 * pi)
-    ions(ZETA, :) = modulo(ions(ZETA, :) + dt * ions(SPEED, :), 2 * pi)
+    ions(THETA, :) = ions(THETA, :) + dt * ions(SPEED, :) / q(nint(ions(SURFACE, :)))
+    ions(ZETA, :) = ions(ZETA, :) + dt * ions(SPEED, :)
+    ions(THETA:ZETA, :) = modulo(ions(THETA:ZETA, :), 2 * pi)
     call deposit()
     call kick(dt / 2)
     if (mod(step, int(output_every, int64)) == 0) call put_step()

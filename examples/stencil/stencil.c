@@ -1,7 +1,7 @@
-/* A 3-D stencil code that streams its field, writes checkpoints and restarts on any number of ranks.
+/* A 3-D stencil code that streams its field and restarts from checkpoints on any number of ranks.
  *
  * It solves the wave equation u_tt = u_xx + u_yy + u_zz in the periodic unit cube, from a Gaussian
- * pulse at rest, by leapfrog. Each rank has a slab of z planes, wrapped in one layer of ghost cells.
+ * pulse at rest, by leapfrog. Each rank has a slab of z planes, in one layer of ghost cells.
  *
  *   stencil [-n CELLS] [-s STEPS] [-o TARGET] [-e EVERY] [-c FOLDER] [-k EVERY]
  *

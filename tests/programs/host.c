@@ -113,7 +113,8 @@ static void traps(void) {
   int64_t count = 50000;
   int32_t whole;
   fluxline_reader *in;
-  OK(fluxline_put(out, "x", FLUXLINE_FLOAT64, values, &(fluxline_block){.ndim = 1, .count = &count}));
+  fluxline_block all = {.ndim = 1, .count = &count};
+  OK(fluxline_put(out, "x", FLUXLINE_FLOAT64, values, &all));
   OK(fluxline_end_step(out, NAN, 0));
   OK(fluxline_close(out));
   out = NULL;

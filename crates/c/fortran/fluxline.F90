@@ -1,4 +1,4 @@
-! Fluxline's Fortran module, which docs/c.md explains. Compile this file alone: it includes the rest.
+! Fluxline's Fortran module, which docs/c.md explains. Compile only this: it includes the rest.
 !
 ! An array a(nx, ny, nz) is stored as (nz, ny, nx), with no transposing. Here every list of axes is
 ! in Fortran's order, and indices start at 1.
