@@ -31,8 +31,8 @@ ALL = slice(None)
 # Each repeat reads another part, so that no cache of values helps anyone.
 WORK: dict[str, tuple[int, Callable[[int], tuple[Any, ...]]]] = {
     "whole, 268 MB": (3, lambda n: ()),
-    "0.5 MB of it": (25, lambda n: (n * 67 % 512,)),
-    "strided plane": (5, lambda n: (ALL, ALL, n * 67 % 256)),
+    "0.5 MB of it": (15, lambda n: (n * 67 % 512,)),
+    "strided plane": (3, lambda n: (ALL, ALL, n * 67 % 256)),
 }
 
 
@@ -69,18 +69,22 @@ def near(folder: Path) -> None:
         ours, grove = fluxline.open(f"{url}/field.h5"), Grove("127.0.0.1", ports[0], "field.h5")
         ours["plain"][0]
         idle = peak_memory(process)
-        with h5py.File(Ranges("127.0.0.1", ports[1], "field.h5")) as ranged:
+        settle()
+        place = "127.0.0.1", ports[1], "field.h5"
+        with h5py.File(Ranges(*place)) as ranged, over_fsspec(*place) as usual:
             readers: dict[str, Callable[[str, tuple[Any, ...]], Any]] = {
                 "Fluxline": lambda name, key: ours[name][key],
                 "h5grove": grove.read,
-                "h5py over ranges": lambda name, key: ranged[name][key],
+                "h5py over fsspec": lambda name, key: usual[name][key],
+                "h5py over bare ranges": lambda name, key: ranged[name][key],
             }
             for name in ("plain", "gzipped"):
                 for label, (repeats, key_of) in WORK.items():
-                    settle()
                     times: dict[str, list[float]] = {reader: [] for reader in readers}
                     for key in map(key_of, range(repeats)):
                         for reader, read in readers.items():
+                            # Whoever touches pages that were free for long pays dearly.
+                            np.ones(0 if key else 3 * field.nbytes, np.uint8)
                             begun, values = time.perf_counter(), read(name, key)
                             times[reader].append(time.perf_counter() - begun)
                             assert np.array_equal(values.ravel(), field[key].ravel())

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import fluxline
 from fluxline.errors import InvalidError, NotFoundError
 from fluxline.trees.remote import RawFile
-from trees import CUBE, STORAGE, assert_same, assert_same_tree, served, shared_hub, zoo
+from trees import CUBE, STORAGE, assert_same, assert_same_tree, requests, served, shared_hub, zoo
 
 PUBLIC = Path(__file__).resolve().parents[2] / "shared" / "data" / "hdf5"
 
@@ -142,6 +142,12 @@ def test_selecting_by_label(zoo):
         file["shot/signal"].sel(radius=1)
 
 
+def test_envelopes_are_made_where_the_file_is(zoo):
+    low, high = zoo[0]["stored/gzip"].envelope(np.s_[2, :, :36], (4, 6))
+    blocks = CUBE[2, :, :36].reshape(4, 10, 6, 6)
+    assert np.array_equal(low, blocks.min((1, 3))) and np.array_equal(high, blocks.max((1, 3)))
+
+
 def test_many_slices_at_once(zoo):
     ours, theirs = zoo
     wanted = [
@@ -187,16 +193,19 @@ def test_large_reads_are_put_together_from_their_parts(served):
     assert buffer == (folder / "large").read_bytes()[5:]
 
 
-def test_a_huge_tree_comes_in_pages(served):
+def test_a_huge_tree_comes_in_pages(served, shared_hub):
     folder, url = served
     with h5py.File(folder / "wide.h5", "w") as file:
-        for number in range(5200):
-            h5py.h5g.create(file.id, b"g%04d" % number)
-        file["g5199/deep/x"] = 3
-    visited = []
+        for number in range(2000):
+            group = h5py.h5g.create(file.id, b"g%04d" % number)
+            h5py.h5g.create(h5py.h5g.create(group, b"a"), b"b")
+        file["g1999/a/b/x"] = 3
+    visited, before = [], requests(shared_hub)
     fluxline.open(f"{url}/wide.h5").visit(visited.append)
-    assert len(visited) == 5202 and visited[-1] == "g5199/deep/x"
-    assert fluxline.open(f"{url}/wide.h5")["g5199/deep/x"][()] == 3
+    assert len(visited) == 6001 and visited[-1] == "g1999/a/b/x"
+    file = fluxline.open(f"{url}/wide.h5")
+    assert sum(len(file[f"{name}/a/b"]) for name in file) == 1
+    assert 4 <= requests(shared_hub) - before < 12
 
 
 def test_ls_shows_files_and_what_they_hold(served, shared_hub, cli):

@@ -44,6 +44,7 @@ pub(crate) struct Known {
     pub nodes: HashMap<String, Arc<Node>>,
     /// When the hub last showed `version` to hold.
     confirmed: Option<Instant>,
+    last_missed: String,
     /// For groups that were walked through: their members' places in natural order, and back.
     pub orders: HashMap<String, Arc<crate::reads::Order>>,
 }
@@ -163,15 +164,34 @@ impl Known {
         false
     }
 
-    /// The unknown members that follow `path`, if a known one just before it shows a walk.
-    fn following(&self, path: &str, walking: bool) -> Option<Vec<String>> {
-        let (group, name) = split(path);
-        let members = &self.nodes.get(group)?.members;
-        let at = members.iter().position(|member| member == name)?;
-        let is_known = |member: &String| self.nodes.contains_key(&join(group, member));
-        let rest = members[at + 1..].iter().take(PAGE_NODES).filter(|member| !is_known(member));
-        (walking || members[..at].last().is_some_and(is_known))
-            .then(|| rest.map(|member| join(group, member)).collect())
+    /// The first `most` unknown paths that a walk in depth would come to after `path`.
+    fn following(&self, mut path: &str, most: usize) -> Vec<String> {
+        let (mut found, mut seen, mut patience) = (Vec::new(), HashSet::new(), 20 * most);
+        while path != "/" {
+            let (group, name) = split(path);
+            let members = self.nodes.get(group).map_or(&[][..], |node| &node.members);
+            let at = members.iter().position(|member| member == name).unwrap_or(members.len());
+            let mut levels = vec![(group.to_owned(), members.get(at + 1..).unwrap_or(&[]).iter())];
+            while let Some((group, rest)) = levels.last_mut() {
+                if found.len() >= most || patience == 0 {
+                    return found;
+                }
+                patience -= 1;
+                let Some(member) = rest.next().map(|name| join(group, name)) else {
+                    levels.pop();
+                    continue;
+                };
+                match self.nodes.get(&member) {
+                    None => found.push(member),
+                    Some(node) if node.link.is_some() => {}
+                    Some(node)
+                        if node.identity.is_some() && !seen.insert(node.identity.as_ref()) => {}
+                    Some(node) => levels.push((member, node.members.iter())),
+                }
+            }
+            path = group;
+        }
+        found
     }
 }
 
@@ -230,15 +250,20 @@ impl Tree {
 
     /// As [`Self::node`], but a node that cannot be read is returned as `Broken`.
     pub fn look_up(&self, path: &str, fully: bool) -> Result<Arc<Node>> {
-        let known = self.remote.known.lock();
+        let mut known = self.remote.known.lock();
         let (version, held) = (known.version.clone(), known.nodes.get(path).cloned());
         let (ahead, most) = match held {
             Some(node) if !fully || !(node.brief || node.volatile) => return Ok(node),
             Some(_) => (Vec::new(), 0),
-            None => match known.following(path, !fully) {
-                Some(following) => (following, PAGE_NODES),
-                None => (Vec::new(), if path == "/" { PAGE_NODES } else { FEW_NODES }),
-            },
+            None => {
+                let before = std::mem::replace(&mut known.last_missed, path.to_owned());
+                let was_next =
+                    || known.following(&before, FEW_NODES).iter().any(|next| next == path);
+                match !fully || was_next() {
+                    true => (known.following(path, PAGE_NODES / 2), PAGE_NODES),
+                    false => (Vec::new(), if path == "/" { PAGE_NODES } else { FEW_NODES }),
+                }
+            }
         };
         let lacks = known.lacks(path);
         drop(known);

@@ -136,13 +136,9 @@ impl Tag {
     const ALL: [Self; 6] =
         [Self::Beat, Self::Values, Self::Stored, Self::Picked, Self::Filled, Self::End];
 
-    /// Appends a frame, and returns its body for the caller to fill.
-    pub fn append(self, out: &mut Vec<u8>, length: usize) -> &mut [u8] {
-        out.push(self as u8);
-        out.extend((length as u32).to_le_bytes());
-        let start = out.len();
-        out.resize(start + length, 0);
-        &mut out[start..]
+    pub fn header(self, length: usize) -> [u8; HEADER_BYTES] {
+        let [a, b, c, d] = (length as u32).to_le_bytes();
+        [self as u8, a, b, c, d]
     }
 
     pub fn parse([tag, length @ ..]: [u8; HEADER_BYTES]) -> Option<(Self, usize)> {

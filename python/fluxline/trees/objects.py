@@ -416,6 +416,18 @@ class Dataset(Datatype):
             lambda source, _: source.read_many([Slice(self.node, picks)])[0]
         )
 
+    def envelope(self, key: Any, bins: int | Sequence[int]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The least and the greatest number in each bin of a slice. Only the bins travel."""
+        from fluxline.envelopes import envelope
+
+        return envelope(self, key, bins)
+
+    def _shape_for(self, key: Any) -> Any:
+        return self.shape
+
+    def _binned(self, picks: Sequence[Pick], bins: Sequence[int]) -> Sequence[NDArray[Any]]:
+        return self._handle.persistently(lambda source, _: source.envelope(Slice(self.node, picks), bins))
+
     def prefetch(self, key: Any = ()) -> None:
         """Starts to fetch a slice, so that later reads of it, or of parts of it, find it here."""
         self._handle.prefetch([(self.name, key)])

@@ -86,6 +86,10 @@ class RemoteSource(Source):
     ) -> list[str]:
         return self._tree.search(path, name, attrs)
 
+    def envelope(self, wanted: Slice, bins: Sequence[int]) -> Sequence[NDArray[np.float64]]:
+        extremes = bytearray(base64.b64decode(self._tree.envelope(_wanted(wanted, False), bins)))
+        return list(np.frombuffer(extremes, "<f8").reshape(2, *bins))
+
     def span(self, path: str, dim: str, low: float, high: float) -> Span:
         return Span(*self._tree.span(path, dim, (low, high)))
 

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -151,6 +153,12 @@ class Source(ABC):
         from fluxline.trees.queries import span
 
         return span(self, path, dim, low, high)
+
+    def envelope(self, wanted: Slice, bins: Sequence[int]) -> Sequence[NDArray[np.float64]]:
+        """The least and the greatest number in so many bins along each axis."""
+        from fluxline.envelopes import _by_reading
+
+        return _by_reading(SimpleNamespace(read=partial(self.read, wanted.node)), wanted.picks, bins)
 
     def close(self) -> None:  # noqa: B027
         """Releases files and connections."""

@@ -42,6 +42,7 @@ PAGE_SECONDS = 10
 INLINE_BYTES = 256 << 10
 """Values up to this size come with a description, if they are wanted."""
 MEMORY_BYTES = 8 << 30
+MOST_BINS = 1 << 23
 KEPT_MOUNTS = 8
 IDLE_SECONDS = 30
 
@@ -75,7 +76,7 @@ class Tasks:
             self.reply["volatile"] = self.reply.get("volatile") or node.volatile
             if (fully or not node.link) and node.identity not in seen:
                 seen |= {node.identity} - {None}
-                room = max(most - len(waiting), 0)
+                room = max(len(paths) + most - len(lines) - len(waiting), 0)
                 waiting += [(join(path, name), False) for name in node.members[:room]]
         return b"\n".join(lines)
 
@@ -112,17 +113,21 @@ class Tasks:
     def read(self, slices: list[Any]) -> bytes:
         paths = list(dict.fromkeys(path for path, *_ in slices))
         nodes = dict(zip(paths, self.source.nodes(paths), strict=True))
-        forms, wanted = {path: form(node) for path, node in nodes.items()}, []
-        for path, expected, axes, fields in slices:
-            if expected != forms[path]:
-                raise ConflictError(f"{path} has changed; read it again")
-            wanted.append(_checked(Slice(nodes[path], [_pick(axis) for axis in axes], fields)))
+        wanted = [_checked(nodes[path], *rest) for path, *rest in slices]
         blocks = self.source.read_many(wanted)
         packed = [pack(block, one.dtype) for block, one in zip(blocks, wanted, strict=True)]
         self.reply["result"] = [len(part) for part in packed]
         if sum(self.reply["result"]) >= 2 << 30:
             raise InvalidError(f"these elements of {paths[0]} are over 2 GiB; read fewer at once")
         return b"".join(packed)
+
+    def envelope(self, path: str, form: str, axes: list[Any], bins: list[int]) -> bytes:
+        self.reply["volatile"] = True
+        wanted = _checked(self.source.node(path), form, axes, [])
+        fits = len(bins) == len(axes) and all(0 < n <= len(p) for n, p in zip(bins, wanted.picks, strict=True))
+        if not fits or math.prod(bins) > MOST_BINS:
+            raise InvalidError(f"an envelope has 1 to {MOST_BINS:,} bins, and no more than elements")
+        return base64.b64encode(np.array(self.source.envelope(wanted, bins), "<f8").tobytes())
 
     def plain(self, route: str, query: str, part: int) -> bytes:
         self.reply["result"], payload = plain.answer(self.source, route, query, part)
@@ -136,14 +141,16 @@ def _pick(axis: dict[str, Any]) -> Pick:
     return range(start, start + (count - 1) * step + 1, step)
 
 
-def _checked(wanted: Slice) -> Slice:
-    node, picks, fields = wanted
+def _checked(node: Node, expected: str, axes: list[Any], fields: list[str]) -> Slice:
+    if form(node) != expected:
+        raise ConflictError(f"{node.path} has changed; read it again")
+    picks = [_pick(axis) for axis in axes]
     fits = node.shape is not None and len(picks) == len(node.shape)
     if not fits or any(p[-1] >= n for p, n in zip(picks, node.shape or (), strict=True)):
         raise InvalidError(f"the slice does not fit {node.path}, of shape {node.shape}")
     if not set(fields) <= set(np.dtype(node.dtype).names or ()):
         raise InvalidError(f"{node.path} has no fields {fields}")
-    return wanted
+    return Slice(node, picks, fields)
 
 
 class Worker:

@@ -2,6 +2,7 @@
 
 mod files;
 mod layout;
+mod part;
 pub mod plain;
 mod scattered;
 mod values;
@@ -113,6 +114,7 @@ pub struct Trees {
     layouts: Cache<String, Arc<Layout>>,
     /// Decompressed, by their offset.
     chunks: Cache<u64, Arc<Vec<u8>>>,
+    spares: part::Spares,
 }
 
 impl Trees {
@@ -123,7 +125,8 @@ impl Trees {
             sources: Box::new(Workers::new(settings)),
             answers: Mutex::new(Lru::new(16 << 20)),
             layouts: Mutex::new(Lru::new(160 << 20)),
-            chunks: Mutex::new(Lru::new(48 << 20)),
+            chunks: Mutex::new(Lru::new(24 << 20)),
+            spares: Arc::default(),
         })
     }
 

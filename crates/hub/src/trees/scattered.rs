@@ -17,6 +17,17 @@ const WIDEST_GAP: u64 = 16 << 10;
 /// Up to this far apart, runs are cheapest to pick from a copy.
 const DENSE_BYTES: u64 = 128;
 const COPY_BYTES: u64 = 256 << 10;
+const RUNS_A_CALL: usize = 256;
+
+/// The kernel would wait for each run's memory in turn.
+fn prefetch(_bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is only a hint, and never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(_bytes.as_ptr().cast());
+    }
+}
 
 /// Fills `out` with the runs, whose offsets count from `base`.
 pub fn gather(file: &File, base: u64, runs: &Runs, mut out: &mut [u8]) -> io::Result<()> {
@@ -51,14 +62,17 @@ pub fn gather(file: &File, base: u64, runs: &Runs, mut out: &mut [u8]) -> io::Re
             }
             // SAFETY: only the kernel reads the mapping. If the file is cut short, that is an
             // error from the call, where a read of our own would be a fatal SIGBUS.
-            let window = unsafe { MmapOptions::new().offset(first).len(span).map(file)? };
-            let mut slices: Vec<_> =
-                within.map(|at| IoSlice::new(&window[at..][..length])).collect();
-            let (mut slices, mut written) = (&mut slices[..], 0);
-            while !slices.is_empty() {
-                let step = rustix::io::pwritev(&*scratch, slices, written)?;
-                IoSlice::advance_slices(&mut slices, step);
-                written += step as u64;
+            let window =
+                unsafe { MmapOptions::new().offset(first).len(span).populate().map(file)? };
+            let mut all: Vec<_> = within.map(|at| IoSlice::new(&window[at..][..length])).collect();
+            let mut written = 0;
+            for mut slices in all.chunks_mut(RUNS_A_CALL) {
+                slices.iter().for_each(|slice| prefetch(slice));
+                while !slices.is_empty() {
+                    let step = rustix::io::pwritev(&*scratch, slices, written)?;
+                    IoSlice::advance_slices(&mut slices, step);
+                    written += step as u64;
+                }
             }
             scratch.read_exact_at(out, 0)?;
         }

@@ -2,6 +2,7 @@
 
 use std::{iter::once, os::unix::fs::FileExt, path::Path, sync::Arc};
 
+use bytes::Bytes;
 use fluxline_link::protocol::{Body, Feeder, HEARTBEAT, Streamed};
 use fluxline_model::{
     OnPath, Result, error, fail,
@@ -20,6 +21,7 @@ use super::{
     Place, Trees,
     files::Opened,
     layout::{Chunk, Layout},
+    part::Part,
     scattered::gather,
 };
 use crate::runs::{PART_BYTES, READER_PATIENCE, blocking, trailers};
@@ -29,7 +31,7 @@ const WORKER_BYTES: [u64; 2] = [4 << 20, 64 << 20];
 /// What an element of any length is taken to weigh.
 const GUESSED_SIZE: u32 = 512;
 /// Chunks are kept for the next reader only if a piece needs no more than this of them.
-const KEPT_BYTES: u64 = 24 << 20;
+const KEPT_BYTES: u64 = 16 << 20;
 
 enum Step {
     Slab(Arc<Piece>, u64, Vec<Axis>),
@@ -120,14 +122,12 @@ async fn beating<T>(stream: &mut Feeder, work: impl Future<Output = Result<T>>) 
         if let Ok(done) = timeout(HEARTBEAT, &mut work).await {
             return done;
         }
-        let mut beat = Vec::new();
-        Tag::Beat.append(&mut beat, 0);
-        send(stream, beat).await?;
+        send(stream, Tag::Beat.header(0).to_vec()).await?;
     }
 }
 
-pub async fn send(stream: &mut Feeder, bytes: Vec<u8>) -> Result<()> {
-    let sent = timeout(READER_PATIENCE, stream.send_data(bytes.into())).await;
+pub async fn send(stream: &mut Feeder, bytes: impl AsRef<[u8]> + Send + 'static) -> Result<()> {
+    let sent = timeout(READER_PATIENCE, stream.send_data(Bytes::from_owner(bytes))).await;
     sent.ok().and_then(|sent| sent.ok()).ok_or_else(|| error!(Unreachable, "the reader has left"))
 }
 
@@ -204,24 +204,22 @@ impl Trees {
         place: &Place,
         steps: Vec<Step>,
         answers: (Vec<usize>, Vec<u8>),
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Part> {
         let (mut lengths, mut payload) = (answers.0.into_iter(), &answers.1[..]);
-        let (mut out, mut decoder) = (Vec::with_capacity(PART_BYTES as usize + 1024), None);
+        let (mut out, mut decoder) = (Part::new(&self.spares), None);
         let name = Path::new(place.name());
         for step in steps {
             match (step, place.opened()) {
-                (Step::End, _) => drop(Tag::End.append(&mut out, 0)),
+                (Step::End, _) => _ = out.frame(Tag::End, 0),
                 (Step::Slab(piece, offset, axes), Some(opened)) => {
                     let size = u64::from(piece.size.unwrap_or(1));
-                    let body = Tag::Values.append(&mut out, (elements(&axes) * size) as usize);
+                    let body = out.frame(Tag::Values, (elements(&axes) * size) as usize);
                     let runs = Runs::gathering(&axes, &piece.shape, size);
                     gather(&opened.file, offset, &runs, body).on("read", name)?;
                 }
                 (Step::Chunk(piece, layout, share), Some(opened)) => {
                     let Some(chunk) = layout.chunk(&share.origin) else {
-                        Tag::Filled
-                            .append(&mut out, layout.fill.len())
-                            .copy_from_slice(&layout.fill);
+                        out.frame(Tag::Filled, layout.fill.len()).copy_from_slice(&layout.fill);
                         continue;
                     };
                     let stored =
@@ -233,7 +231,7 @@ impl Trees {
                     let values = lengths.next().and_then(|length| payload.split_off(..length));
                     let values =
                         values.ok_or_else(|| error!(Damaged, "a worker's reply is short"))?;
-                    tag.append(&mut out, values.len()).copy_from_slice(values);
+                    out.frame(tag, values.len()).copy_from_slice(values);
                 }
                 (_, None) => fail!(Invalid, "{} is not a file", place.name()),
             }
@@ -247,7 +245,7 @@ impl Trees {
         stored: &Stored,
         within: &[Axis],
         decoder: &mut Option<Decoder>,
-        out: &mut Vec<u8>,
+        out: &mut Part,
     ) -> Result<()> {
         let Stored { name, opened, piece, filters, chunk } = *stored;
         let (Some(size), Some((shape, range))) = (piece.size, &piece.chunks) else { return Ok(()) };
@@ -262,10 +260,10 @@ impl Trees {
         }
         let runs = Runs::gathering(within, shape, u64::from(size));
         if filters.is_empty() {
-            let body = Tag::Picked.append(out, wanted as usize);
+            let body = out.frame(Tag::Picked, wanted as usize);
             return gather(&opened.file, chunk.offset, &runs, body).on("read", name);
         } else if wanted * 4 >= chunk.bytes {
-            let body = Tag::Stored.append(out, chunk.bytes as usize + 4);
+            let body = out.frame(Tag::Stored, chunk.bytes as usize + 4);
             let (bytes, mask) = body.split_at_mut(chunk.bytes as usize);
             mask.copy_from_slice(&chunk.mask.to_le_bytes());
             return opened.file.read_exact_at(bytes, chunk.offset).on("read", name);
@@ -286,7 +284,7 @@ impl Trees {
                 values
             }
         };
-        runs.copy(&values, Tag::Picked.append(out, wanted as usize));
+        runs.copy(&values, out.frame(Tag::Picked, wanted as usize));
         Ok(())
     }
 }
