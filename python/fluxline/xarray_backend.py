@@ -166,7 +166,7 @@ class _Dimensions:
 
 
 def _group_dataset(group: Group, dimensions: _Dimensions, dropped: set[str]) -> xarray.Dataset:
-    variables = {}
+    variables: dict[str, xarray.Variable] = {}
     members = {name: item for name, item in group.items() if isinstance(item, Dataset)}
     for name, dataset in members.items():
         if name in dropped or dataset.shape is None or dataset.dtype.shape:

@@ -40,13 +40,21 @@ def decode_error(error: dict[str, str]) -> errors.FluxlineError:
     return _KINDS.get(error["kind"], errors.FluxlineError)(error["message"])
 
 
+def notes_on(dtype: np.dtype[Any]) -> dict[str, Any]:
+    """h5py keeps what NumPy has no type for in a type's metadata."""
+    return dict(dtype.metadata or {})
+
+
+def decode_texts(array: NDArray[Any]) -> None:
+    array.reshape(-1)[:] = [item.decode("utf-8", "surrogateescape") for item in array.flat]
+
+
 def is_text(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "SU" or any((dtype.metadata or {}).get("vlen") is t for t in (str, bytes))
+    return dtype.kind in "SU" or any(notes_on(dtype).get("vlen") is t for t in (str, bytes))
 
 
 def encode_type(dtype: np.dtype[Any]) -> Any:
-    """h5py keeps what NumPy has no type for in a type's metadata."""
-    notes = dtype.metadata or {}
+    notes = notes_on(dtype)
     if dtype.names is not None and dtype.fields is not None:
         fields = [[n, encode_type(dtype[n]), dtype.fields[n][1]] for n in dtype.names]
         return {"type": "compound", "fields": fields, "size": dtype.itemsize}
@@ -69,7 +77,7 @@ def encode_type(dtype: np.dtype[Any]) -> Any:
     return {"type": "sequence", "base": encode_type(np.dtype(notes["vlen"]))}
 
 
-def decode_type(code: Any) -> np.dtype[Any]:
+def decode_type(code: Any) -> Any:
     if isinstance(code, str):
         return np.dtype(code)
     match code["type"]:
@@ -102,7 +110,7 @@ def _element(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _sequence_of(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
-    base = None if is_text(dtype) else (dtype.metadata or {}).get("vlen")
+    base = None if is_text(dtype) else notes_on(dtype).get("vlen")
     return None if base is None else np.dtype(base)
 
 
@@ -149,7 +157,7 @@ class _Unpacker:
         total, base = ends[-1] if ends else 0, _sequence_of(dtype)
         body: Any = self.take(total, np.dtype("u1") if base is None else _element(base))
         body = body.tobytes() if base is None else body
-        is_reference = "ref" in (dtype.metadata or {})
+        is_reference = "ref" in notes_on(dtype)
         for index, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
             item = body[start:end]
             if base is not None and base.shape:
@@ -197,7 +205,7 @@ def decode_value(code: Any) -> Any:
         return h5py.Empty(dtype)
     array = unpack(base64.b64decode(code["data"]), dtype, code["shape"])
     if dtype.kind == "O" and is_text(dtype):
-        array.flat = [item.decode("utf-8", "surrogateescape") for item in array.flat]
+        decode_texts(array)
     return array[()]
 
 

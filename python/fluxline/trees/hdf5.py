@@ -270,5 +270,5 @@ def _read(dataset: h5py.Dataset, picks: Sequence[Pick]) -> NDArray[Any]:
         axis = min(lists, key=lambda axis: len(picks[axis]))
         singles = ([*picks[:axis], range(i, i + 1), *picks[axis + 1 :]] for i in picks[axis])
         parts = [_read(dataset, single) for single in singles]
-        return np.concatenate(parts, axis, dtype=parts[0].dtype)
+        return np.asarray(np.concatenate(parts, axis, dtype=parts[0].dtype))
     return np.asarray(dataset[tuple(map(as_index, picks))])

@@ -13,6 +13,7 @@ from h5py._hl.selections import guess_shape
 from numpy.typing import NDArray
 
 from fluxline.errors import InvalidError
+from fluxline.trees.encoding import decode_texts, notes_on
 from fluxline.trees.files import OpenFile, address, text
 from fluxline.trees.queries import as_text
 from fluxline.trees.source import Node, Reference, is_bare_dimension, join
@@ -29,7 +30,7 @@ class References:
     prefix: str
 
     def replace(self, array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        notes = dtype.base.metadata or {}
+        notes = notes_on(dtype.base)
         if not dtype.hasobject:
             return array
         for name in dtype.base.names or ():
@@ -84,8 +85,7 @@ def _attribute(attribute: Any, references: References) -> Any:
     array = np.zeros(shape, dtype)
     attribute.read(array, mtype=_memory_type(dtype))
     if dtype.kind == "O" and h5py.check_string_dtype(dtype):
-        array.flat = [item.decode("utf-8", "surrogateescape") for item in array.flat]
-        return array[()]
+        decode_texts(array)
     references.replace(array, dtype)
     return array[()]
 

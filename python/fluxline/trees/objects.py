@@ -426,7 +426,9 @@ class Dataset(Datatype):
         return self.shape
 
     def _binned(self, picks: Sequence[Pick], bins: Sequence[int]) -> Sequence[NDArray[Any]]:
-        return self._handle.persistently(lambda source, _: source.envelope(Slice(self.node, picks), bins))
+        return self._handle.persistently(
+            lambda source, _: source.envelope(Slice(self.node, picks), bins)
+        )
 
     def prefetch(self, key: Any = ()) -> None:
         """Starts to fetch a slice, so that later reads of it, or of parts of it, find it here."""

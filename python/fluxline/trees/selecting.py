@@ -9,7 +9,7 @@ import xarray
 from numpy.typing import NDArray
 
 from fluxline.errors import InvalidError
-from fluxline.indexing import as_index
+from fluxline.indexing import Pick
 from fluxline.labels import Axis, extent
 from fluxline.trees.encoding import is_text
 from fluxline.trees.queries import as_text, axis_names, describe, find_axis
@@ -79,10 +79,7 @@ def _select(source: Source, node: Node, wanted: dict[str, Any], method: Any) -> 
         Axis(dim, len(window), next(vectors) if scale else None, labels.get(axis), method)
         for axis, (dim, scale, window) in enumerate(zip(dims, scales, windows, strict=True))
     ]
-    picks = [
-        window[as_index(axis.pick)] if isinstance(axis.pick, range) else axis.pick + window.start  # type: ignore[index]
-        for axis, window in zip(axes, windows, strict=True)
-    ]
+    picks = [_moved(axis.pick, window.start) for axis, window in zip(axes, windows, strict=True)]
     values = source.read_many([Slice(node, picks)])[0]
     coords = {
         axis.dim: (axis.dim, axis.labels, plain_attrs(scale))
@@ -93,6 +90,12 @@ def _select(source: Source, node: Node, wanted: dict[str, Any], method: Any) -> 
     dims += [f"{name}_dim{axis}" for axis in range(len(dims), values.ndim)]
     array = xarray.DataArray(labelled(values), coords, dims, name, plain_attrs(node))
     return array.isel({axis.dim: axis.order for axis in axes})
+
+
+def _moved(pick: Pick, by: int) -> Pick:
+    return (
+        range(pick.start + by, pick.stop + by, pick.step) if isinstance(pick, range) else pick + by
+    )
 
 
 def _window(source: Source, node: Node, dim: str, label: Any) -> range:

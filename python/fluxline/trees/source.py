@@ -55,7 +55,7 @@ class Slice(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        whole = np.dtype(self.node.dtype)
+        whole: np.dtype[Any] = np.dtype(self.node.dtype)
         return np.dtype([(name, whole[name]) for name in self.fields]) if self.fields else whole
 
     def empty(self) -> NDArray[Any]:
@@ -158,7 +158,9 @@ class Source(ABC):
         """The least and the greatest number in so many bins along each axis."""
         from fluxline.envelopes import _by_reading
 
-        return _by_reading(SimpleNamespace(read=partial(self.read, wanted.node)), wanted.picks, bins)
+        return _by_reading(
+            SimpleNamespace(read=partial(self.read, wanted.node)), wanted.picks, bins
+        )
 
     def close(self) -> None:  # noqa: B027
         """Releases files and connections."""

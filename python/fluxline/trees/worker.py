@@ -124,9 +124,13 @@ class Tasks:
     def envelope(self, path: str, form: str, axes: list[Any], bins: list[int]) -> bytes:
         self.reply["volatile"] = True
         wanted = _checked(self.source.node(path), form, axes, [])
-        fits = len(bins) == len(axes) and all(0 < n <= len(p) for n, p in zip(bins, wanted.picks, strict=True))
+        fits = len(bins) == len(axes) and all(
+            0 < n <= len(p) for n, p in zip(bins, wanted.picks, strict=True)
+        )
         if not fits or math.prod(bins) > MOST_BINS:
-            raise InvalidError(f"an envelope has 1 to {MOST_BINS:,} bins, and no more than elements")
+            raise InvalidError(
+                f"an envelope has 1 to {MOST_BINS:,} bins, and no more than elements"
+            )
         return base64.b64encode(np.array(self.source.envelope(wanted, bins), "<f8").tobytes())
 
     def plain(self, route: str, query: str, part: int) -> bytes:
