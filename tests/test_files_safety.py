@@ -156,7 +156,7 @@ def test_damage_fails_its_own_request_only(served):
             with pytest.raises(DamagedError, match=f"{dataset.name}: a chunk is damaged"):
                 dataset[key]
         assert np.array_equal(dataset[[0, 3]], values[[0, 3]])
-    with pytest.raises(DamagedError, match="cut.h5 is damaged") as refusal:
+    with pytest.raises(DamagedError, match=r"cut\.h5 is damaged") as refusal:
         fluxline.open(f"{url}/cut.h5")
     assert str(folder.parent) not in str(refusal.value)
 

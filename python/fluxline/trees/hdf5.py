@@ -5,7 +5,7 @@ import math
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import h5py
@@ -216,6 +216,7 @@ class Hdf5Source(Source):
     @contextmanager
     def dataset(self, node: Node) -> Iterator[tuple[Found, h5py.Dataset]]:
         """Opens a dataset that is still as `node` says."""
+        self._make_room(node)
         with _reading(f"{node.path} in {self._name}"):
             try:
                 found = self._kept(node.path)
@@ -236,7 +237,6 @@ class Hdf5Source(Source):
                     f"{node.path} needs the HDF5 filter {number} ({name}); set HDF5_PLUGIN_PATH "
                     "where the file is read"
                 )
-        self._make_room(node)
         with self.dataset(node) as (found, dataset):
             return self._references(found, node.path).replace(_read(dataset, picks), dataset.dtype)
 
@@ -246,7 +246,7 @@ class Hdf5Source(Source):
         kept, (group, name) = self._file.kept, posixpath.split(node.path)
         if chunk > 1 << 20 and not (node.volatile or node.link or node.path in kept):
             kept.clear()
-            with _reading(f"{node.path} in {self._name}"):
+            with _reading(f"{node.path} in {self._name}"), suppress(NotFoundError):
                 parent, access = self._kept(group), h5p.create(h5p.DATASET_ACCESS)
                 access.set_chunk_cache(521, chunk, 1.0)
                 raw, link = self._link(parent, name)
