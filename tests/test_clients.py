@@ -192,3 +192,19 @@ def test_the_examples_in_the_manual_run(curl, served, shared_hub):
     script = script.replace("/gtc", f"/{folder.name}").replace("home.toml", str(shared_hub.invite))
     subprocess.run(["bash", "-ec", script], cwd=folder, check=True, capture_output=True)
     assert np.load(folder / "phi.npy").shape == (32,)
+
+
+def test_a_reduced_variable_is_labelled_by_its_own_part_of_the_coordinates(tmp_path):
+    r, height = np.arange(40) / 4, CUBE[1]
+    reduce = {"phi": {"stride": [3, 2], "region": [(6, 30), (0, 37)]}}
+    with fluxline.Writer(tmp_path / "run", reduce=reduce) as out:
+        out.put("r", r, dims=("r",), static=True)
+        out.put("Z", height, dims=("r", "theta"), static=True)
+        out.put("phi", CUBE[0], dims=("r", "theta"), coords=("Z",))
+        out.end_step()
+    part = fluxline.open(tmp_path / "run")["phi"].sel(step=0, r=slice(2, 4))
+    np.testing.assert_array_equal(part, CUBE[0, 9:17:3, ::2])
+    np.testing.assert_array_equal(part.r, r[9:17:3])
+    np.testing.assert_array_equal(part.Z, height[9:17:3, ::2])
+    lazy = xarray.open_dataset(tmp_path / "run", engine=Backend)
+    np.testing.assert_array_equal(lazy.phi.sel(phi_r=slice(2, 4))[0], part)

@@ -53,7 +53,7 @@ def select(variable: Variable, wanted: dict[str, Any], method: Any) -> xarray.Da
         raise InvalidError(f"{variable.name!r} has no {unknown[0]!r}; it has {sorted(allowed)}")
 
     def own_axis(dim: str, length: int) -> Axis:
-        labels = _coordinate(variable, dim, length)
+        labels = coordinate(variable, dim, length)
         return Axis(dim, length, labels, wanted.get(dim), method)
 
     coords: dict[str, Any] = {}
@@ -119,7 +119,7 @@ def _as_put(variable: Variable, coordinate: Variable, dim: str, pick: Pick) -> P
     return start + pick * stride
 
 
-def _coordinate(variable: Variable, dim: str, length: int) -> NDArray[Any] | None:
+def coordinate(variable: Variable, dim: str, length: int) -> NDArray[Any] | None:
     """A vector that is named as a dimension labels it, unless it changes from step to step."""
     vector = variable.siblings.get(dim)
     if vector is None or isinstance(vector, RunVariable) or vector.ndim != 1:

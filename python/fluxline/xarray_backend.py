@@ -134,8 +134,14 @@ def _run_dataset(opened: _OpenRun, dropped: set[str]) -> xarray.Dataset:
             dims[0] = f"{name}_step"
             variables[dims[0]] = xarray.Variable(dims[0], array.steps)
         for axis, length in enumerate(array.shape):
-            if sizes.setdefault(dims[axis], length) != length or dims[axis] in dims[:axis]:
-                dims[axis] = f"{name}_dim{axis}"
+            dim = dims[axis]
+            if sizes.setdefault(dim, length) != length or dim in dims[:axis]:
+                dims[axis] = (
+                    f"{name}_{dim}" if dim not in variable.dims[:axis] else f"{name}_dim{axis}"
+                )
+                # A variable that was cut or thinned has its own part of the coordinate.
+                if (own := labels.coordinate(variable, dim, length)) is not None:
+                    variables[dims[axis]] = xarray.Variable(dims[axis], own, run[dim].attrs)
         is_large = variable.nbytes >= len(run.steps) << 18
         chunks = [1] if is_large and array.steps is not None and along is None else []
         variables[name] = array.variable(dims, variable.attrs, chunks)
