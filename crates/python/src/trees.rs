@@ -5,12 +5,14 @@ use std::{path::PathBuf, sync::Arc};
 use fluxline_flow::Target;
 use fluxline_hub::find_files;
 use fluxline_link::{Address, client::Client, protocol::Route};
-use fluxline_model::selection::Axis;
 use fluxline_remote::{Read, looks_like_tree};
-use numpy::{PyReadonlyArray1, PyReadwriteArray1};
+use numpy::PyReadwriteArray1;
 use pyo3::prelude::*;
 
-use crate::calls::{invites, json, raise, released};
+use crate::{
+    calls::{invites, json, raise, released},
+    reader::Pick,
+};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<TreeNode>()?;
@@ -61,23 +63,13 @@ impl TreeNode {
     }
 }
 
-#[derive(FromPyObject)]
-enum Pick<'py> {
-    Range(u64, u64, u64),
-    List(PyReadonlyArray1<'py, u64>),
-}
-
 /// A node, what to pick along each axis, and which fields.
 type Wanted<'py> = (Bound<'py, TreeNode>, Vec<Pick<'py>>, Vec<String>);
 
 fn reads(wanted: Vec<Wanted<'_>>) -> Vec<Read> {
-    let axis = |pick: Pick<'_>| match pick {
-        Pick::Range(start, count, step) => Axis::Range { start, count, step },
-        Pick::List(indices) => Axis::List(indices.as_array().to_vec()),
-    };
     let read = |(node, picks, fields): Wanted<'_>| Read {
         node: node.get().0.clone(),
-        axes: picks.into_iter().map(axis).collect(),
+        axes: picks.iter().map(Pick::axis).collect(),
         fields,
     };
     wanted.into_iter().map(read).collect()

@@ -13,6 +13,7 @@ from fluxline.indexing import Pick
 from fluxline.trees.encoding import decode_node, unpack
 from fluxline.trees.source import Node, Slice, Source, Span
 from fluxline.values import Path
+from fluxline.variables import core_axes
 
 
 class RemoteNode(Node):
@@ -103,13 +104,7 @@ def _sound(node: Node) -> Node:
 def _wanted(wanted: Slice, any_version: bool) -> "_core.Wanted":
     node, picks, fields = wanted
     assert isinstance(node, RemoteNode)
-    axes = [
-        (pick.start if pick else 0, len(pick), pick.step if len(pick) > 1 else 1)
-        if isinstance(pick, range)
-        else pick.astype(np.uint64)
-        for pick in picks
-    ]
-    return node.core.of_any_version() if any_version else node.core, axes, fields
+    return node.core.of_any_version() if any_version else node.core, core_axes(picks), fields
 
 
 class RawFile:
