@@ -28,6 +28,8 @@ from remote_peers import Grove, Ranges, delayed, over_fsspec, peers
 ROUND_TRIP = 0.15
 SHAPE = (512, 512, 256)
 ALL = slice(None)
+BARE = "h5py over bare ranges"
+Reader = Callable[[str, tuple[Any, ...]], Any]
 # Each repeat reads another part, so that no cache of values helps anyone.
 WORK: dict[str, tuple[int, Callable[[int], tuple[Any, ...]]]] = {
     "whole, 268 MB": (3, lambda n: ()),
@@ -51,7 +53,7 @@ def free_ports() -> list[int]:
 
 
 def write_field(path: Path) -> Any:
-    """A smooth field with noise in its low bits, which gzip about halves."""
+    """A smooth field with noise in its low bits, which gzip cuts to a third."""
     wave = np.sin(np.arange(np.prod(SHAPE), dtype=np.float32) / 5000).reshape(SHAPE)
     wave += np.random.default_rng(0).random(SHAPE, np.float32) / 100
     field = np.round(wave * 4096) / 4096
@@ -72,33 +74,37 @@ def near(folder: Path) -> None:
         settle()
         place = "127.0.0.1", ports[1], "field.h5"
         with h5py.File(Ranges(*place)) as ranged, over_fsspec(*place) as usual:
-            readers: dict[str, Callable[[str, tuple[Any, ...]], Any]] = {
+            readers: dict[str, Reader] = {
                 "Fluxline": lambda name, key: ours[name][key],
                 "h5grove": grove.read,
                 "h5py over fsspec": lambda name, key: usual[name][key],
-                "h5py over bare ranges": lambda name, key: ranged[name][key],
+                BARE: lambda name, key: ranged[name][key],
             }
             for name in ("plain", "gzipped"):
-                for label, (repeats, key_of) in WORK.items():
-                    times: dict[str, list[float]] = {reader: [] for reader in readers}
-                    for key in map(key_of, range(repeats)):
-                        for reader, read in readers.items():
-                            # Whoever touches pages that were free for long pays dearly.
-                            np.ones(0 if key else 3 * field.nbytes, np.uint8)
-                            begun, values = time.perf_counter(), read(name, key)
-                            times[reader].append(time.perf_counter() - begun)
-                            assert np.array_equal(values.ravel(), field[key].ravel())
-                            del values
-                    medians = {reader: statistics.median(t) * 1e3 for reader, t in times.items()}
-                    own, *others = medians.values()
-                    figures = ", ".join(f"{reader} {ms:.2f} ms" for reader, ms in medians.items())
-                    gain = min(others) / own
-                    print(
-                        f"{name}, {label}: {figures}: {gain:.1f}x, target 2x {verdict(gain >= 2)}"
-                    )
-                print(
-                    f"The hub's peak memory: {idle:.0f} MB idle, {peak_memory(process):.0f} MB now"
-                )
+                for label in WORK:
+                    compare(readers, name, label, field)
+                print(f"The hub's peak: {idle:.0f} MB idle, {peak_memory(process):.0f} MB by now")
+
+
+def compare(readers: dict[str, Reader], name: str, label: str, field: Any) -> None:
+    repeats, key_of = WORK[label]
+    # There, bare ranges cost a request for each element, which takes most of a minute.
+    skipped = BARE if (name, label) == ("plain", "strided plane") else None
+    times: dict[str, list[float]] = {reader: [] for reader in readers if reader != skipped}
+    for key in map(key_of, range(repeats)):
+        for reader in times:
+            # Whoever touches pages that were free for long pays dearly.
+            np.ones(0 if key else 3 * field.nbytes, np.uint8)
+            begun, values = time.perf_counter(), readers[reader](name, key)
+            times[reader].append(time.perf_counter() - begun)
+            assert np.array_equal(values.ravel(), field[key].ravel())
+            del values
+    medians = {reader: statistics.median(taken) * 1e3 for reader, taken in times.items()}
+    gains = {reader: ms / medians["Fluxline"] for reader, ms in medians.items()}
+    own, *others = medians
+    figures = ", ".join(f"{peer} {medians[peer]:.2f} ms ({gains[peer]:.1f}x)" for peer in others)
+    met = verdict(min(gains[peer] for peer in others) >= 2)
+    print(f"{name}, {label}: {own} {medians[own]:.2f} ms; {figures}: target 2x {met}")
 
 
 def write_shot(root: Path) -> None:
