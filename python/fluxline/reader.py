@@ -51,6 +51,11 @@ class _Variables(Mapping[str, Variable]):
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
+    def _repr_html_(self) -> str:
+        from fluxline.view.notebook import as_html
+
+        return as_html(self)
+
     def __bool__(self) -> bool:
         return True
 

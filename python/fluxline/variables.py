@@ -225,6 +225,11 @@ class Variable:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[...], dtype)
 
+    def _repr_html_(self) -> str:
+        from fluxline.view.notebook import as_html
+
+        return as_html(self)
+
     def __repr__(self) -> str:
         return f"<fluxline variable {self.name!r}: shape {self.shape}, {self.dtype}>"
 

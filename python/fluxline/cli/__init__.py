@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from fluxline.cli import access, agent, analyze, demo, runs, send, serve, spools
+from fluxline.cli import access, agent, analyze, demo, render, runs, send, serve, spools, watch
 from fluxline.errors import FluxlineError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ for command in (
     access.login,
     send.send,
     analyze.analyze,
+    watch.watch,
+    render.render,
     runs.ls,
     spools.status,
     runs.export,

@@ -1,16 +1,24 @@
 """`fluxline demo`: the whole path on a synthetic shot, with no file and no set-up."""
 
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from fluxline.cli.display import printable, progress, table
+from fluxline.cli.watch import announce, wait_for_interrupt
 
 if TYPE_CHECKING:
+    from fluxline.analysis.mode import Mode
     from fluxline.diagnostics.synthetic import SyntheticShot
+
+_WATCHED_PAUSE = 0.5
+"""Seconds between chunks, for the eye to follow."""
 
 
 def demo(
@@ -21,6 +29,9 @@ def demo(
         Path | None,
         Option(metavar="FOLDER", help="Store the runs here, not in a temporary folder."),
     ] = None,
+    watch: Annotated[
+        bool, Option("--watch", help="Stream slowly, and show it live in the browser.")
+    ] = False,
 ) -> None:
     """Stream a synthetic shot through a hub, analyse it live and plot its mode."""
     import fluxline
@@ -28,21 +39,31 @@ def demo(
     from fluxline.analysis.mode import find_mode
     from fluxline.diagnostics.synthetic import SyntheticShot
     from fluxline.hub import Hub
+    from fluxline.view.server import Viewer
 
     mode_plot.check_path(plot)
     shot = SyntheticShot()
-    with tempfile.TemporaryDirectory(prefix="fluxline-demo-") as scratch:
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="fluxline-demo-"))
         invite = Path(scratch, "invite")
-        with Hub(keep or Path(scratch, "runs"), listen="127.0.0.1:0", invite=invite) as hub:
-            print(f"Started a hub at {hub.url}.")
-            print(
-                f"Streaming {shot.rows} x {shot.columns} channels at {shot.rate / 1e3:g} kHz in "
-                f"{shot.chunks} chunks, and analysing each as it arrives.",
-                flush=True,
-            )
-            results = f"{hub.url}/spectra"
-            _stream_and_analyze(shot, f"{hub.url}/shot", results, invite)
-            mode = find_mode(fluxline.open(results, invite=invite))
+        hub = stack.enter_context(Hub(keep or Path(scratch, "runs"), "127.0.0.1:0", invite))
+        print(f"Started a hub at {hub.url}.")
+        if watch:
+            viewer = stack.enter_context(Viewer(hub.url, invite=invite))
+            announce(viewer, {"run": "maps", "channel": str(shot.reference_channel)})
+        print(
+            f"Streaming {shot.rows} x {shot.columns} channels at {shot.rate / 1e3:g} kHz in "
+            f"{shot.chunks} chunks, and analysing each as it arrives.",
+            flush=True,
+        )
+        _stream_and_analyze(shot, hub.url, invite, watch)
+        _report(shot, find_mode(fluxline.open(f"{hub.url}/spectra", invite=invite)), plot, keep)
+        if watch:
+            wait_for_interrupt()
+
+
+def _report(shot: "SyntheticShot", mode: "Mode", plot: Path, keep: Path | None) -> None:
+    from fluxline.analysis import mode_plot
 
     rows = [
         ("frequency (kHz)", mode.frequency / 1e3, shot.frequency / 1e3),
@@ -58,25 +79,32 @@ def demo(
         print(printable(f"The runs are {keep / 'shot'} and {keep / 'spectra'}."))
 
 
-def _stream_and_analyze(shot: "SyntheticShot", source: str, results: str, invite: Path) -> None:
+def _stream_and_analyze(shot: "SyntheticShot", hub: str, invite: Path, is_watched: bool) -> None:
     from fluxline import Writer
     from fluxline.analysis import analyze
 
-    # The writer ends first, however it ends, and that lets the follower go.
-    with progress("Analysing chunks", in_bytes=False) as advance, ThreadPoolExecutor(1) as thread:
+    source = f"{hub}/shot"
+    # The writer ends first, however it ends, and that lets the followers go.
+    with progress("Analysing chunks", in_bytes=False) as advance, ThreadPoolExecutor(2) as threads:
+        analysis = partial(analyze, source, timeout=60, invite=invite)
         with Writer(source, invite=invite, spool=False) as out:
             shot.write_chunk(out, 0)
             # Until this step is in, a kept folder still shows the last demo's shot.
             out.flush()
-            analysis = thread.submit(
-                analyze,
-                source,
-                results,
-                pairs=f"{shot.reference_channel}:*",
-                timeout=60,
-                invite=invite,
-                advance=lambda done, _: advance(done, shot.chunks),
-            )
+            analyses = [
+                threads.submit(
+                    analysis,
+                    f"{hub}/spectra",
+                    pairs=f"{shot.reference_channel}:*",
+                    advance=lambda done, _: advance(done, shot.chunks),
+                )
+            ]
+            if is_watched:
+                # Every pair, so that any channel can be clicked. Short windows keep that small.
+                wanted = ["coherence", "phase", "spectrogram"]
+                analyses.append(threads.submit(analysis, f"{hub}/maps", nfft=128, analyses=wanted))
             for number in range(1, shot.chunks):
+                time.sleep(_WATCHED_PAUSE * is_watched)
                 shot.write_chunk(out, number)
-        analysis.result()
+        for each in analyses:
+            each.result()

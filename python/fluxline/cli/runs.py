@@ -158,13 +158,25 @@ def export(
     file: Annotated[Path, Argument(help="The HDF5 file to make.")],
     launch: LaunchName = None,
     salvage: Annotated[bool, Option("--salvage", help="Go on if steps are missing.")] = False,
+    xdmf: Annotated[
+        bool, Option("--xdmf", help="Also describe it for ParaView and VisIt.")
+    ] = False,
 ) -> None:
     """Write a run as one self-contained HDF5 file."""
+    from fluxline.view.xdmf import paths_beside, write_xdmf
+
+    if xdmf:
+        paths_beside(file)
     run = open_run(target, launch=launch, salvage=salvage)
     with progress("Exporting") as advance:
         steps = run.export(file, advance)
     unfinished = "" if run.state == "closed" else f" The run is {run.state}."
     print(f"Wrote {steps} steps to {file} ({size(file.stat().st_size)}).{unfinished}")
+    if xdmf:
+        path, left_out = write_xdmf(run, file)
+        print(f"Wrote {path}, for ParaView and VisIt.")
+        if left_out:
+            print(printable(f"XDMF cannot describe {', '.join(left_out)}."))
 
 
 def verify(

@@ -81,6 +81,11 @@ class Object:
     def ref(self) -> Reference:
         return Reference(self.name)
 
+    def _repr_html_(self) -> str:
+        from fluxline.view.notebook import as_html
+
+        return as_html(self)
+
     def _identity(self) -> tuple[str, str]:
         return self._handle.target, self._sketch.identity or self.name
 
