@@ -37,7 +37,7 @@ impl BlocksRequest {
 impl Extremes {
     pub const NONE: Self = Self { min: f64::INFINITY, max: f64::NEG_INFINITY, nans: 0 };
 
-    /// Takes in whole numbers of this type. The parts of a complex number count singly.
+    /// Takes in up to 4 GiB of numbers of this type. The parts of a complex number count singly.
     pub fn add(&mut self, dtype: Dtype, bytes: &[u8]) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
@@ -64,31 +64,24 @@ impl Extremes {
             }};
         }
         macro_rules! floats {
-            ($type:ty, $decode:expr) => {{
-                // Separate lanes let the compiler use vector instructions.
-                const LANES: usize = 16;
-                let (mut min, mut max) =
-                    ([<$type>::INFINITY; LANES], [<$type>::NEG_INFINITY; LANES]);
-                let mut nans = [0.0; LANES];
-                let (rows, rest) = bytes.as_chunks().0.as_chunks::<LANES>();
-                let mut take = |lane: usize, word| {
+            ($type:ty, $bits:ty, $decode:expr) => {{
+                // Integers that sort as the floats do: the compiler vectorises only their extremes.
+                let flip = |bits: $bits| bits ^ ((bits >> (<$bits>::BITS - 1)) & <$bits>::MAX);
+                let (mut min, mut max, mut nans) = (<$bits>::MAX, <$bits>::MIN, 0);
+                for &word in bytes.as_chunks().0 {
                     let number: $type = $decode(word);
-                    min[lane] = if number < min[lane] { number } else { min[lane] };
-                    max[lane] = if number > max[lane] { number } else { max[lane] };
-                    nans[lane] += if number.is_nan() { 1.0 as $type } else { 0.0 };
-                };
-                for row in rows {
-                    (0..LANES).for_each(|lane| take(lane, row[lane]));
+                    let (key, is_nan) = (flip(number.to_bits().cast_signed()), number.is_nan());
+                    min = min.min(if is_nan { <$bits>::MAX } else { key });
+                    max = max.max(if is_nan { <$bits>::MIN } else { key });
+                    nans += <$bits>::from(is_nan);
                 }
-                rest.iter().for_each(|&word| take(0, word));
-                for lane in 0..LANES {
-                    self.widen(min[lane].into(), max[lane].into());
-                    self.nans += nans[lane] as u64;
+                let number = |key: $bits| <$type>::from_bits(flip(key).cast_unsigned()).into();
+                if min <= max {
+                    self.widen(number(min), number(max));
                 }
+                self.nans += nans as u64;
             }};
         }
-        // A float32 lane counts exactly only up to 2^24.
-        debug_assert!(bytes.len() <= 1 << 28);
         match (dtype.class, dtype.word()) {
             (Class::Bool | Class::Uint, 1) => integers!(u8),
             (Class::Uint, 2) => integers!(u16),
@@ -98,9 +91,9 @@ impl Extremes {
             (Class::Int, 2) => integers!(i16),
             (Class::Int, 4) => integers!(i32),
             (Class::Int, _) => integers!(i64),
-            (Class::Float, 2) => floats!(f32, |word| half::f16::from_le_bytes(word).to_f32()),
-            (Class::Float | Class::Complex, 4) => floats!(f32, f32::from_le_bytes),
-            (Class::Float | Class::Complex, 8) => floats!(f64, f64::from_le_bytes),
+            (Class::Float, 2) => floats!(f32, i32, |word| half::f16::from_le_bytes(word).to_f32()),
+            (Class::Float | Class::Complex, 4) => floats!(f32, i32, f32::from_le_bytes),
+            (Class::Float | Class::Complex, 8) => floats!(f64, i64, f64::from_le_bytes),
             (Class::Text | Class::Bytes, _) => {}
             // Wider floats are not looked at, so they may hold any value.
             _ => self.widen(f64::NEG_INFINITY, f64::INFINITY),
