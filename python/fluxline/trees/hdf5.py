@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from fluxline.errors import ConflictError, DamagedError, FluxlineError, InvalidError, NotFoundError
 from fluxline.indexing import Pick, as_index
 from fluxline.trees import hdf5_facts as facts
+from fluxline.trees.encoding import form
 from fluxline.trees.files import Bounds, Files, OpenFile, address, locate, text
 from fluxline.trees.source import Node, Source, join
 
@@ -213,8 +214,26 @@ class Hdf5Source(Source):
     def _references(self, found: Found, path: str) -> facts.References:
         return facts.References(found.file, f"{path}/{OWN_ROOT}" if found.foreign else "")
 
+    def layout(self, path: str) -> tuple[dict[str, Any], bytes]:
+        """Where a dataset's bytes lie, and its chunks' index. Faults are left to `read`."""
+        try:
+            with _reading(path):
+                found = self._kept(posixpath.dirname(path))
+                found = self._find(found, posixpath.basename(path), itertools.count())
+                plist = found.id.get_create_plist()
+                if not isinstance(found.id, h5d.DatasetID) or found.foreign:
+                    return {"volatile": True}, b""
+                if self._check_storage(found, plist):
+                    return {"volatile": True}, b""
+                facts.describe_dataset(node := Node(path, "dataset"), found.id, plist)
+                where, index = facts.layout(found.id, plist, node, found.file)
+        except FluxlineError:
+            return {"volatile": True}, b""
+        size = np.dtype(node.dtype).itemsize
+        return where | {"form": form(node), "shape": node.shape or [], "size": size}, index
+
     @contextmanager
-    def dataset(self, node: Node) -> Iterator[tuple[Found, h5py.Dataset]]:
+    def _dataset(self, node: Node) -> Iterator[tuple[Found, h5py.Dataset]]:
         """Opens a dataset that is still as `node` says."""
         self._make_room(node)
         with _reading(f"{node.path} in {self._name}"):
@@ -237,7 +256,7 @@ class Hdf5Source(Source):
                     f"{node.path} needs the HDF5 filter {number} ({name}); set HDF5_PLUGIN_PATH "
                     "where the file is read"
                 )
-        with self.dataset(node) as (found, dataset):
+        with self._dataset(node) as (found, dataset):
             return self._references(found, node.path).replace(_read(dataset, picks), dataset.dtype)
 
     def _make_room(self, node: Node) -> None:

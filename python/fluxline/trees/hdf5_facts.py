@@ -138,17 +138,17 @@ def name_axes(node: Node) -> None:
     node.scales = [[]] if is_bare_dimension(node.attrs) and rank == 1 else scales
 
 
-def layout(dataset: h5py.Dataset, node: Node, file: OpenFile) -> tuple[dict[str, Any], bytes]:
+def layout(dataset: Any, plist: Any, node: Node, file: OpenFile) -> tuple[dict[str, Any], bytes]:
     """Where the values lie, if they are stored as h5py gives them; and the index of chunks."""
-    dtype, plist = dataset.dtype, dataset.id.get_create_plist()
-    if node.volatile or dtype.hasobject or not node.shape:
+    dtype: np.dtype[Any] = np.dtype(node.dtype)
+    if dtype.hasobject or not node.shape:
         return {}, b""
-    if dataset.id.get_type() != h5t.py_create(dtype, logical=True):
+    if dataset.get_type() != h5t.py_create(dtype, logical=True):
         return {}, b""
     if plist.get_layout() == h5d.CONTIGUOUS:
-        is_stored = dataset.id.get_storage_size() == math.prod(node.shape) * dtype.itemsize
-        return {"offset": dataset.id.get_offset() if is_stored else None}, b""
-    if plist.get_layout() != h5d.CHUNKED or dataset.id.get_num_chunks() > MOST_CHUNKS:
+        is_stored = dataset.get_storage_size() == math.prod(node.shape) * dtype.itemsize
+        return {"offset": dataset.get_offset() if is_stored else None}, b""
+    if plist.get_layout() != h5d.CHUNKED or dataset.get_num_chunks() > MOST_CHUNKS:
         return {}, b""
     index = _chunk_index(dataset, node, file)
     if index is None:
@@ -160,21 +160,21 @@ def layout(dataset: h5py.Dataset, node: Node, file: OpenFile) -> tuple[dict[str,
         fill[()] = node.storage.get("fillvalue", fill)
     filters = [entry[0] for entry in node.storage["filters"]]
     where = {
-        "chunks": [dataset.chunks, len(index)],
+        "chunks": [node.storage["chunks"], len(index)],
         "filters": filters,
         "fill": list(fill.tobytes()),
     }
     return where, index.astype("<u8").tobytes()
 
 
-def _chunk_index(dataset: h5py.Dataset, node: Node, file: OpenFile) -> NDArray[np.int64] | None:
+def _chunk_index(dataset: Any, node: Node, file: OpenFile) -> NDArray[np.int64] | None:
     """Rows of number, offset, bytes and filter mask, in order; None if they cannot be trusted."""
     found: list[int] = []
-    dataset.id.chunk_iter(
+    dataset.chunk_iter(
         lambda c: found.extend((*c.chunk_offset, c.byte_offset, c.size, c.filter_mask))
     )
-    rows = np.array(found, np.int64).reshape(-1, dataset.ndim + 3)
-    shape, chunk = np.array(dataset.shape), np.array(dataset.chunks)
+    rows = np.array(found, np.int64).reshape(-1, dataset.rank + 3)
+    shape, chunk = np.array(dataset.shape), np.array(node.storage["chunks"])
     rows = rows[np.all(rows[:, :-3] < shape, axis=1)]
     origins = rows[:, :-3]
     # A dataset may leave the chunks at its edges unfiltered, and no mask says so.
@@ -184,7 +184,7 @@ def _chunk_index(dataset: h5py.Dataset, node: Node, file: OpenFile) -> NDArray[n
         return None
     # Some releases of HDF5 count offsets from the end of the user block, or misplace chunks.
     if len(rows):
-        stored = dataset.id.read_direct_chunk(tuple(origins[-1]))[1]
+        stored = dataset.read_direct_chunk(tuple(origins[-1]))[1]
         if os.pread(file.file.id.get_vfd_handle(), len(stored), rows[-1, -3]) != stored:
             return None
     numbers = np.ravel_multi_index(tuple((origins // chunk).T), tuple(-(-shape // chunk)))

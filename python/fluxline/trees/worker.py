@@ -32,7 +32,6 @@ from fluxline.trees import plain
 from fluxline.trees.encoding import dump, encode_error, encode_node, form, nbytes, pack
 from fluxline.trees.files import Bounds, Files
 from fluxline.trees.hdf5 import Hdf5Source
-from fluxline.trees.hdf5_facts import layout
 from fluxline.trees.queries import describe
 from fluxline.trees.runs import RunSource
 from fluxline.trees.source import Node, Slice, Source, join
@@ -100,11 +99,8 @@ class Tasks:
         assert isinstance(self.source, Hdf5Source)
         self.reply["result"], indexes = [], bytearray()
         for path in paths:
-            node = self.source.node(path)
-            with self.source.dataset(node) as (found, dataset):
-                where, index = layout(dataset, node, found.file)
-                facts = {"form": form(node), "shape": node.shape, "size": dataset.dtype.itemsize}
-            self.reply["result"].append(facts | where | {"volatile": node.volatile})
+            where, index = self.source.layout(path)
+            self.reply["result"].append(where)
             indexes += index
             if len(indexes) > PAGE_BYTES:
                 break
