@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import fluxline
 from fluxline.errors import InvalidError, NotFoundError
+from fluxline.trees.hdf5 import Hdf5Source
 from fluxline.trees.remote import RawFile
 from trees import CUBE, STORAGE, assert_same, assert_same_tree, requests, served, shared_hub, zoo
 
@@ -233,3 +234,11 @@ def test_ls_shows_files_and_what_they_hold(served, shared_hub, cli):
     assert ["/links/soft", "group", "->", "/stored"] in rows
     assert len(cli("ls", folder / "copy", "--attr", "units=s").stdout.splitlines()) == 2
     assert isinstance(fluxline.open(f"{url}/run.a"), fluxline.Run)
+
+
+def test_the_hub_sends_plain_and_common_layouts_without_a_worker(shared_hub):
+    source = Hdf5Source(str(shared_hub.root / "zoo.h5"), "zoo")
+    assert source.layout("/stored/contiguous")[0]["offset"] > 512
+    for name, filters in ("gzip", [2, 1, 3]), ("zstd", [32015]), ("lz4", [32004]), ("sparse", []):
+        assert source.layout(f"/stored/{name}")[0]["filters"] == filters
+    source.close()
