@@ -347,7 +347,8 @@ def _independent_of_process(settings: Settings) -> Settings:
         is_file = isinstance(function, str) and ".py:" in function
         return os.path.join(os.getcwd(), function) if is_file else function
 
-    invite, triage = settings.invite or os.environ.get("FLUXLINE_INVITE"), settings.triage
+    users = os.environ.get("FLUXLINE_INVITE", "")
+    invite, triage = settings.invite or (os.path.isfile(users) and users), settings.triage
     changes = {
         "source": place(settings.source),
         "results": place(settings.results),
