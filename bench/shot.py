@@ -11,8 +11,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -94,6 +94,13 @@ class Bench:
         lines = [f"{name} = {list(edges)}" for name, edges in BANDS.items()]
         self.banded.write_text("\n".join([f"nfft = {NFFT}", "[bands]", *lines]))
 
+    @contextmanager
+    def new_hub(self) -> Iterator[tuple[str, int]]:
+        with hub(self.folder) as address_and_id:
+            yield address_and_id
+        shutil.rmtree(self.folder / "hub")
+        (self.folder / "invite").unlink()
+
     def stored(self) -> Path:
         """The shot as a run in a folder."""
         if not (run := self.folder / "stored").exists():
@@ -104,7 +111,7 @@ class Bench:
         print(
             f"{self.chunks} chunks from a file through a hub; all pairs, {len(BANDS)} bands stored"
         )
-        with hub(self.folder) as (url, pid):
+        with self.new_hub() as (url, pid):
             transfer, _ = run_together([FLUXLINE, "send", self.file, f"{url}/bare"])
             kernel = kernel_seconds(self.chunks)
             ours, memory = run_together(
@@ -114,7 +121,6 @@ class Bench:
             )
             theirs = seconds(lambda: analyse_file(self.file, self.folder / "numpy.h5"))
             check_agreement(fluxline.open(f"{url}/results"), self.folder / "numpy.h5")
-        shutil.rmtree(self.folder / "hub")
         row("send and analyze at once, start-up included", f"{ours:.1f} s")
         row("the same in NumPy, from the local file", f"{theirs:.1f} s")
         row("ratio", f"{theirs / ours:.1f}x", "5x", theirs / ours >= 5)
@@ -181,13 +187,12 @@ class Bench:
         peaks = []
         for count in (chunks // 10, chunks):
             file = write_shot(self.folder, shot=count, seconds=count * CHUNK / RATE)
-            with hub(self.folder) as (url, pid):
+            with self.new_hub() as (url, pid):
                 _, memory = run_together(
                     [FLUXLINE, "send", file, f"{url}/shot"],
                     [FLUXLINE, "analyze", self.banded, f"{url}/shot", f"{url}/results"],
                     beside=[pid],
                 )
-            shutil.rmtree(self.folder / "hub")
             file.unlink()
             row(f"{count:,} chunks", f"{memory:.0f} MB")
             peaks.append(memory)
