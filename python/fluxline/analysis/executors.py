@@ -55,25 +55,26 @@ def open_pool(settings: Execution, given: Executor | None) -> Iterator[Pool | No
                 executor.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt))
 
 
-def _extra(module: str, extra: str) -> ModuleType:
+def _extra(module: str) -> ModuleType:
+    package = module.partition(".")[0]
     try:
         return importlib.import_module(module)
     except (ImportError, RuntimeError) as error:
         raise InvalidError(
-            f"executor: Cannot load {module} ({error}). Install it: pip install 'fluxline[{extra}]'"
+            f"executor: Cannot load {module} ({error}). Install it: pip install {package}"
         ) from None
 
 
 def _mpi(stack: ExitStack) -> Pool | None:
     """Rank 0 coordinates, and the others work. No process is spawned, which Slurm often forbids."""
-    world, futures = _extra("mpi4py.MPI", "mpi").COMM_WORLD, _extra("mpi4py.futures", "mpi")
+    world, futures = _extra("mpi4py.MPI").COMM_WORLD, _extra("mpi4py.futures")
     executor = stack.enter_context(futures.MPICommExecutor(world, backoff=_MPI_POLL_SECONDS))
     workers = max(1, world.Get_size() - 1)
     return None if executor is None else Pool(executor, lambda: _TASKS_PER_WORKER * workers)
 
 
 def _dask(settings: Execution, workers: int, stack: ExitStack) -> Pool:
-    distributed = _extra("distributed", "dask")
+    distributed = _extra("distributed")
     scheduler, file = settings.address, settings.scheduler_file
     if is_local := not (scheduler or file):
         cluster = distributed.LocalCluster(
