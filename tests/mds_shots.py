@@ -12,8 +12,10 @@ import mdsthin
 import numpy as np
 import pytest
 
+from fluxline.hub import Hub
 from standin import StandIn
 
+REAL_SERVER = os.environ.get("MDSPLUS_TEST_SERVER")
 TREE = "fluxtest"
 TIMES = np.arange(2000) / 1000
 IP = (1e6 * np.sin(TIMES)).astype(np.float32)
@@ -90,12 +92,9 @@ def standin_site():
     return Site(server.address, server)
 
 
-@pytest.fixture(scope="module", params=["stand-in", "real"])
+@pytest.fixture(scope="module", params=["stand-in", *["real"] * bool(REAL_SERVER)])
 def mds(request):
-    address = os.environ.get("MDSPLUS_TEST_SERVER")
-    if request.param == "real" and not address:
-        pytest.skip("MDSPLUS_TEST_SERVER names no real MDSplus server")
-    site = Site(address) if request.param == "real" else standin_site()
+    site = Site(REAL_SERVER) if request.param == "real" else standin_site()
     yield site
     site.close()
 
@@ -137,3 +136,39 @@ def make_experiment(site):
         site.do("SetExtendedAttribute($, $, $)", "\\MAGNETICS", "owner", "diagnostics group")
         site.do("SetExtendedAttribute($, $, $)", "\\IP", "coils", np.array([3, 4]))
     return number
+
+
+@contextmanager
+def serving(site, folder):
+    """A hub in this process that serves `folder`, and the site as `/mds/lab`."""
+    kiloamps = 'build_signal(build_with_units(data(\\IP) / 1000., "kA"), *, dim_of(\\IP))'
+    config = folder / "hub.toml"
+    config.write_text(
+        f'[mds.lab]\naddress = "{site.address}"\ntrees = ["{TREE}"]\n'
+        f"[mds.lab.expressions.{TREE}]\n"
+        f"ip_ka = '{kiloamps}'\n"
+    )
+    with Hub(folder / "root", "127.0.0.1:0", folder / "invite", config=config) as hub:
+        hub.root, hub.invite, hub.trees = (
+            folder / "root",
+            folder / "invite",
+            f"{hub.url}/mds/lab/{TREE}",
+        )
+        yield hub
+
+
+@pytest.fixture(scope="module")
+def running_hub(mds, tmp_path_factory):
+    with serving(mds, tmp_path_factory.mktemp("hub")) as hub:
+        yield hub
+
+
+@pytest.fixture
+def mds_hub(running_hub, monkeypatch):
+    monkeypatch.setenv("FLUXLINE_INVITE", str(running_hub.invite))
+    return running_hub
+
+
+@pytest.fixture(scope="module")
+def experiment(mds):
+    return make_experiment(mds)

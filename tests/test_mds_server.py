@@ -4,13 +4,19 @@ import mdsthin
 import numpy as np
 import pytest
 
-from mds_shots import FRAMES, IP, PROFILE, TIMES, TREE, make_experiment, mds  # noqa: F401
+from mds_shots import FRAMES, IP, PROFILE, REAL_SERVER, TIMES, TREE, make_experiment
 
 
 @pytest.fixture(scope="module")
 def site(mds):
     with mds.opened(make_experiment(mds)):
         yield mds
+
+
+@pytest.mark.skipif(not REAL_SERVER, reason="MDSPLUS_TEST_SERVER names no real MDSplus server")
+def test_the_real_server_is_mdsplus():
+    with mdsthin.Connection(REAL_SERVER) as connection:
+        assert connection.getServerVersion() >= (7,)
 
 
 def test_get_gives_a_bare_array_and_get_object_fails_on_a_compressed_signal(site):

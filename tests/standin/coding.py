@@ -6,7 +6,7 @@ import numpy as np
 
 from standin.values import Record, Vax, evaluate
 
-NAMES = "u1 u2 u4 u8 i1 i2 i4 i8 f4 f8 c8 c16".split()
+NAMES = ["u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8", "c8", "c16"]
 DTYPES = dict(zip([*range(2, 10), *range(52, 56)], map(np.dtype, NAMES), strict=True))
 CODES = {dtype: code for code, dtype in DTYPES.items()}
 

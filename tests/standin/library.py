@@ -44,6 +44,9 @@ def abort():
 FUNCTIONS = {
     "abort": abort,
     "build_param": builder(values.PARAMETER),
+    "build_dim": builder(values.DIMENSION),
+    "build_range": lambda first, last, step=None: Record(values.RANGE, [first, last, step]),
+    "build_window": builder(values.WINDOW),
     "build_signal": builder(values.SIGNAL),
     "build_with_error": builder(values.WITH_ERROR),
     "build_with_units": builder(values.WITH_UNITS),
@@ -73,6 +76,10 @@ FUNCTIONS = {
     "subscript": values.subscript,
     "sum": np.sum,
     "trim": lambda text: text.item().rstrip(b" "),
+    "upcase": np.char.upper,
+    "begin_of": lambda value: value.parts[0],
+    "slope_of": lambda value: 1 if value.parts[2] is None else value.parts[2],
+    "units": values.units,
     "units_of": values.units_of,
     "vector": values.vector,
 }
@@ -123,6 +130,10 @@ class Session(Trees):
         match tree:
             case ("constant", value):
                 return value
+            case ("variable", "$SHOT"):
+                return as_value(self.shot.key[1])
+            case ("variable", "$EXPT"):
+                return as_value(self.shot.key[0].upper().encode())
             case ("variable", name):
                 if name not in scope:
                     raise Failure("TdiUNKNOWN_VAR")

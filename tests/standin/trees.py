@@ -10,7 +10,20 @@ import numpy as np
 from standin.language import Failure
 from standin.values import SIGNAL, WITH_UNITS, Deferred, Node, Record, data, stored_bytes, vector
 
-USAGES = "ANY STRUCTURE ACTION DEVICE DISPATCH NUMERIC SIGNAL TASK TEXT WINDOW AXIS SUBTREE".split()
+USAGES = [
+    "ANY",
+    "STRUCTURE",
+    "ACTION",
+    "DEVICE",
+    "DISPATCH",
+    "NUMERIC",
+    "SIGNAL",
+    "TASK",
+    "TEXT",
+    "WINDOW",
+    "AXIS",
+    "SUBTREE",
+]
 CLOCK = itertools.count(1)
 
 
@@ -205,6 +218,9 @@ class Trees:
     def getsegmentinfo(self, node, index, _):
         rows = self.node(node).segments[int(index)][0]
         return 0, 0, rows.ndim, np.array(rows.shape[::-1]), len(rows)
+
+    def getsegmentlimits(self, node, index):
+        return data(self.node(node).segments[int(index)][1])[[0, -1]]
 
     def getsegment(self, node, index):
         node = self.node(node)

@@ -6,6 +6,7 @@ import numpy as np
 
 from standin.language import Failure
 
+DIMENSION, WINDOW = 196, 197
 SIGNAL, PARAMETER, RANGE, WITH_UNITS, WITH_ERROR = 195, 194, 201, 211, 213
 
 
@@ -51,13 +52,16 @@ def evaluate(value):
 def unwrap(value, *codes):
     """The outermost record with one of these codes, or else what is inside them all."""
     value = evaluate(value)
-    while isinstance(value, Record) and value.code not in (*codes, RANGE):
+    while isinstance(value, Record) and value.code not in (*codes, RANGE, DIMENSION):
         value = evaluate(value.parts[0])
     return value
 
 
 def data(value):
     value = unwrap(value)
+    if isinstance(value, Record) and value.code == DIMENSION:
+        first, last, origin = value.parts[0].parts
+        return origin + unwrap(value.parts[1]).parts[2] * np.arange(first, last + 1)
     if isinstance(value, Record):
         first, last, step = (data(part) for part in value.parts)
         step = first.dtype.type(1) if step is None else step
@@ -80,11 +84,16 @@ def part_of(code, absent):
 units_of = part_of(WITH_UNITS, np.array(b" "))
 
 
+def units(value):
+    """Unlike `units_of`, it looks inside a dimension."""
+    return units_of(value.parts[1] if getattr(value, "code", 0) == DIMENSION else value)
+
+
 def dim_of(value, index=0):
     signal, index = unwrap(value, SIGNAL), int(index)
-    if isinstance(signal, Record) and signal.code == SIGNAL and index + 2 < len(signal.parts):
-        if signal.parts[index + 2] is not None:
-            return signal.parts[index + 2]
+    stored = signal.parts[2:] if isinstance(signal, Record) and signal.code == SIGNAL else []
+    if index < len(stored) and stored[index] is not None:
+        return stored[index]
     shape = data(value).shape[::-1]
     if index >= len(shape):
         raise Failure("TdiBAD_INDEX")

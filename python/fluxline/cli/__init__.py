@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from fluxline.cli import access, agent, analyze, demo, render, runs, send, serve, spools, watch
+from fluxline.cli import (
+    access,
+    agent,
+    analyze,
+    convert,
+    demo,
+    get,
+    render,
+    runs,
+    send,
+    serve,
+    spools,
+    watch,
+)
 from fluxline.errors import FluxlineError
 
 app = typer.Typer(
@@ -27,6 +40,8 @@ for command in (
     runs.ls,
     spools.status,
     runs.export,
+    get.get,
+    convert.convert,
     runs.verify,
     spools.drain,
     serve.relay,

@@ -10,7 +10,9 @@ from fluxline.reporting import counted
 
 
 def send(
-    source: Annotated[str, Argument(help="An HDF5, netCDF-4, NumPy, MATLAB or IDL save file.")],
+    source: Annotated[
+        str, Argument(help="An HDF5, NumPy, MATLAB or IDL save file, or an MDSplus shot.")
+    ],
     target: Annotated[str, Argument(help="A folder, or https://host:port/run.")],
     signal: Annotated[
         list[str] | None,
@@ -92,5 +94,5 @@ def send(
         say(f"Watching {source}.")
         watcher.run()
     else:
-        with open_source(source, options) as opened:
+        with open_source(source, options, progress) as opened:
             send_one(opened, target)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,8 +19,6 @@ VALUES, ERROR = -1, -2
 DIMENSION_NAMES = "dimension_names"
 """The extended attribute that names the axes, slowest first. MDSplus itself names none."""
 
-_RANGE = 201
-
 
 @dataclass(eq=False)
 class Part:
@@ -34,8 +31,9 @@ class Part:
     item_bytes: int
     units: str
     segment_rows: NDArray[np.int64] | None
-    fingerprint: Hashable
-    """For a dimension: equal for two that hold the same values."""
+    fingerprint: str
+    """Tells dimensions apart: by their values, or the least, greatest and sum of many, or by the
+    first segment, the lengths of all and the limits of the last."""
     reads: int = 0
 
     @property
@@ -65,16 +63,16 @@ class Record:
 
 def read_record(source: int | str, reply: list[Any], names: list[str]) -> Record:
     """From the reply to `tdi.DESCRIBE`. `names` are those of the axes, if the node states them."""
-    summary, axes, error, rows, help_text = reply
+    summary, axes, error, rows, last_limits, help_text = reply
     segment_rows = rows[1:].astype(np.int64) if rows.size > 1 else None
     arrived: dict[Part, NDArray[Any]] = {}
 
     def part(index: int, summary: Any) -> Part | None:
-        if not isinstance(summary, list) or (index >= 0 and _only_counts(summary)):
+        if not isinstance(summary, list):
             return None
-        found = _read_part(source, index, summary, segment_rows)
-        if found and summary[5]:
-            arrived[found] = found.convert(summary[6])
+        found = _read_part(source, index, summary, segment_rows, last_limits)
+        if found and summary[4]:
+            arrived[found] = found.convert(summary[5])
         return found
 
     if (values := part(VALUES, summary)) is None:
@@ -82,7 +80,7 @@ def read_record(source: int | str, reply: list[Any], names: list[str]) -> Record
     rank = len(values.shape)
     dimensions = [each for index, axis in enumerate(axes) if (each := part(index, axis))]
     placed = {each: _axis_of(each, values, len(dimensions)) for each in dimensions}
-    clock = _clock([each for each in dimensions if placed[each] is not None], values)
+    clock = _clock(placed)
 
     dims, parts = [""] * rank, {}
     # A record without error bars has an empty text for them.
@@ -96,14 +94,14 @@ def read_record(source: int | str, reply: list[Any], names: list[str]) -> Record
         parts[name] = each
         if axis is not None:
             dims[axis] = name
-    failed = [index for index, axis in enumerate(axes) if not isinstance(axis, list)]
+    failed = [index for index, axis in enumerate(axes) if not isinstance(axis, list) and not axis]
     return Record(values, _line(help_text), dims, parts, failed, arrived)
 
 
 def _read_part(
-    source: int | str, index: int, summary: list[Any], rows: NDArray[np.int64] | None
+    source: int | str, index: int, summary: list[Any], rows: NDArray[np.int64] | None, limits: Any
 ) -> Part | None:
-    code, length, reversed_shape, units, _, is_whole, sample = summary
+    code, length, reversed_shape, units, is_whole, sample = summary
     dtype = h5py.string_dtype() if code == TEXT else NUMBERS.get(int(code))
     if dtype is None:
         return None
@@ -113,21 +111,13 @@ def _read_part(
         if index >= 0 and dtype.kind == "f":
             # Each segment has its own times, and their types may differ.
             dtype, item_bytes = np.dtype(np.float64), 8
-    digest = hashlib.sha256(b"" if rows is None else rows.tobytes())
+    fingerprint = ""
     if index >= 0:
-        for array in sample if isinstance(sample, list) and not is_whole else [sample]:
-            digest.update(array.tobytes())
-    fingerprint = (dtype, shape, _line(units), digest.digest())
+        digest = hashlib.sha256(repr((dtype, shape, _line(units))).encode())
+        for array in [rows, limits, *([sample] if is_whole or code == TEXT else sample)]:
+            digest.update(b"" if array is None else array.tobytes())
+        fingerprint = digest.hexdigest()[:16]
     return Part(source, index, dtype, shape, item_bytes, _line(units), rows, fingerprint)
-
-
-def _only_counts(summary: list[Any]) -> bool:
-    """Whether a dimension is 0, 1, 2, ..., which `dim_of` makes up where there is none."""
-    code, _, shape, units, form, is_whole, sample = summary
-    if form != _RANGE or NUMBERS.get(int(code), np.dtype("f4")).kind != "i" or _line(units):
-        return False
-    ends = (sample.min(initial=0), sample.max(initial=-1)) if is_whole else sample[:2]
-    return [int(end) for end in ends] == [0, math.prod(shape.tolist()) - 1]
 
 
 def _axis_of(dimension: Part, values: Part, count: int) -> int | None:
@@ -143,12 +133,12 @@ def _axis_of(dimension: Part, values: Part, count: int) -> int | None:
     return next((axis for axis in axes if dimension.shape == (values.shape[axis],)), None)
 
 
-def _clock(dimensions: list[Part], values: Part) -> Part | None:
+def _clock(axes: dict[Part, int | None]) -> Part | None:
     """The dimension in a unit of time or, with no unit, that of a vector or of segments."""
-    is_series = len(values.shape) == 1 or values.segment_rows is not None
-    for each in dimensions:
+    for each, axis in axes.items():
+        is_series = each.index == 0 and axis == 0
         is_time = seconds_per(each.units) is not None if each.units else is_series
-        if is_time and each.dtype.kind in "iuf":
+        if axis is not None and is_time and each.dtype.kind in "iuf":
             return each
     return None
 

@@ -19,7 +19,7 @@ _TIMEOUT = 50
 _MAX_ARGUMENTS = 250
 """A message counts its arguments in one byte, and so does a TDI function."""
 
-Argument = int | float | str | bytes | NDArray[np.int32]
+Argument = int | str | bytes | np.number[Any] | NDArray[np.int32]
 
 
 class Call(NamedTuple):
@@ -61,11 +61,14 @@ class Server:
     def is_connected(self) -> bool:
         return self._connection is not None
 
-    def ask(self, calls: Sequence[Call]) -> list[Any]:
-        """The result of each call. One that fails fails all."""
+    def ask(self, calls: Sequence[Call], limit: int = 0) -> list[Any]:
+        """The result of each call. One that fails fails all.
+
+        A description brings the arrays of up to `limit` bytes with it.
+        """
         results: list[Any] = []
         for batch in _batches(calls):
-            arguments = [self.shot.tree, self.shot.number]
+            arguments: list[Argument] = [self.shot.tree, self.shot.number, limit]
             arguments += [argument for call in batch for argument in call.arguments]
             expression = tdi.batch([call.expression for call in batch])
             with self._connected() as connection:

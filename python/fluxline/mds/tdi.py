@@ -4,6 +4,8 @@ A `source` is a node's number, or the text of an expression that the operator ha
 A `part` is a dimension's index, or one of `records.VALUES` and `records.ERROR`.
 Library functions take a node unevaluated, and cannot see the caller's variables: hence `execute`,
 whose backtick puts the number in.
+A dimension that only counts from 0, as `dim_of` makes up where there is none, is summarised as 1.
+The units of a clock (kinds 196 and 201) lie inside it, where only `units` finds them.
 A 0 stands for what is absent, because the server may garble a list with a gap in it.
 """
 
@@ -19,8 +21,7 @@ _PIECES = {
     "<part>": """
   if (_part == -1) _x = _record;
   else if (_part == -2) _x = error_of(_record);
-  else _x = dim_of(_record, _part);
-  _d = data(_x);""",
+  else _x = dim_of(_record, _part);""",
     # Old trees hold VAX floats, which the server converts only outside serialised replies.
     "<ieee>": """
   _k = kind(_d);
@@ -34,6 +35,11 @@ _FUNCTIONS = r"""
 fun _enter(in _tree, in _shot) {
   if (!(TreeOpen(_tree, _shot, 1) & 1)) abort();
   return (SetTimeContext());
+}
+
+fun _check(in _tree, in _shot) {
+  if ($SHOT != _shot || $EXPT != upcase(_tree)) abort();
+  return (1);
 }
 
 fun _state() {
@@ -75,6 +81,7 @@ fun _tags() {
 fun _read(in _source, in _segment, in _part) {
   <record>
   <part>
+  _d = data(_x);
   <ieee>
   return (_d);
 }
@@ -95,10 +102,15 @@ fun _attributes(in _source) {
 fun _describe(in _source, in _limit) {
   fun _summary(in _record, in _part, in _limit) {
     <part>
+    if (_part >= 0 && kind(_x) == 201)
+      if (kind(begin_of(_x)) == 8 && begin_of(_x) == 0 && slope_of(_x) == 1) return (1);
+    _d = data(_x);
     <ieee>
     _shape = shape(_d);
     _length = len(_d);
-    _facts = List(*, kind(_d), _length, _shape, if_error(data(units_of(_x)), " "), kind(_x));
+    _is_clock = kind(_x) == 196 || kind(_x) == 201;
+    _units = if_error(data(_is_clock ? units(_x) : units_of(_x)), " ");
+    _facts = List(*, kind(_d), _length, _shape, _units);
     if (product(quadword(_shape)) * _length <= _limit) return (List(_facts, 1, _d));
     if (_part < 0 || _facts[0] == 14) return (List(_facts, 0, 0));
     return (List(_facts, 0, List(*, minval(_d), maxval(_d), sum(ft_float(_d)))));
@@ -116,10 +128,13 @@ fun _describe(in _source, in _limit) {
   _values = _summary(_record, -1, _limit);
   _rank = _count > 0 ? 1 : size(_values[2]);
   _axes = List(*);
+  if (kind(_record) < 190) return (List(*, _values, _axes, 0, _rows, 0, " "));
   for (_i = 0; _i < _rank; _i++) _axes = List(_axes, if_error(_summary(_record, _i, _limit), 0));
   _error = 0;
   if (_count == 0) _error = if_error(_summary(_record, -2, _limit), 0);
-  return (List(*, _values, _axes, _error, _rows, if_error(data(help_of(_record)), " ")));
+  _end = 0;
+  if (_count > 0) _end = if_error(ft_float(execute("GetSegmentLimits(`_source, _count - 1)")), 0);
+  return (List(*, _values, _axes, _error, _rows, _end, if_error(data(help_of(_record)), " ")));
 }
 
 fun _add(in _path, in _usage) {
@@ -138,20 +153,24 @@ ENTER = "_enter(_tree, _shot)"
 STATE = "_state()"
 TAGS = "_tags()"
 ATTRIBUTES = "_attributes($)"
-DESCRIBE = "_describe($, $)"
+DESCRIBE = "_describe($, _limit)"
 READ = "_read($, $, $)"
 RANGE = "make_range($, $, $)"
 INDICES = "$"
 
+OPEN_TO_WRITE = "TreeOpen($, $)"
 CREATE = "TreeOpenNew($, $)"
 ADD_NODE = "_add($, $)"
 ADD_TAG = "TreeAddTag($, $)"
 WRITE = "TreeWrite()"
 QUIT = "TreeQuit($, $)"
 DELETE = "TreeDeletePulseFile($)"
-PUT = 'TreePut($, "$", `SerializeIn($))'
+PUT = "TreePut($, $, $)"
+STORED = "`SerializeIn($)"
+"""The expression that `PUT` stores. Unpacked any sooner, a reference would become its values."""
 PUT_ATTRIBUTE = "SetExtendedAttribute($, $, SerializeIn($))"
 PUT_SEGMENT = "MakeSegment($, $, $, `SerializeIn($), SerializeIn($), -1, $)"
+PUT_ROWS = "MakeSegment($, $, $, build_range($, $), SerializeIn($), -1, $)"
 PUT_SEGMENT_UNITS = "SetSegmentScale($, build_with_units($VALUE, `SerializeIn($)))"
 
 
@@ -169,8 +188,9 @@ def definitions() -> str:
 
 
 def batch(calls: list[str]) -> str:
-    """The serialised list of the calls' results. The tree and shot are its first arguments."""
-    return _private(f"SerializeOut(`(_tree = $; _shot = $; List(*, {', '.join(calls)});))")
+    """The serialised list of the calls' results. Its first arguments hold for them all."""
+    shared = "_tree = $; _shot = $; _limit = $"
+    return _private(f"SerializeOut(`({shared}; List(*, {', '.join(calls)});))")
 
 
 def _private(text: str) -> str:
@@ -180,6 +200,11 @@ def _private(text: str) -> str:
 
 def in_tree(call: str) -> str:
     return f"({ENTER}, {call})"
+
+
+def in_new_tree(call: str) -> str:
+    """Fails rather than write elsewhere: `mdsip -m` can share open trees among its clients."""
+    return f"(_check(_tree, _shot), {call})"
 
 
 def or_zero(call: str) -> str:

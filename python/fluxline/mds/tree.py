@@ -18,12 +18,12 @@ from fluxline.errors import (
     UnreachableError,
 )
 from fluxline.indexing import Pick
-from fluxline.mds import slices, tdi
+from fluxline.mds import blocks, tdi
 from fluxline.mds.listing import DATA_USAGES, Entry, Listing
 from fluxline.mds.records import DIMENSION_NAMES, Part, Record, read_attributes, read_record
 from fluxline.mds.server import Call, EvaluationError, Server, status_text, succeeded
 from fluxline.mds.settings import Shot
-from fluxline.trees.source import Node, Source, join
+from fluxline.trees.source import Node, Slice, Source, join
 
 PART = "@"
 """Begins the name of a node's coordinate or error bars, as in `/IP/@time`. No node's name can."""
@@ -32,7 +32,7 @@ _SURVEY_RATE = 2000
 """A tree of up to so many nodes is surveyed for every request, and a larger one at so many a
 second, since the server reads each node's state from disk."""
 
-_BATCH_NODES = 80
+_LISTED_ATTRIBUTES = ("mds_usage", "mds_path", "mds_tags", "mds_state")
 _BATCH_BYTES = 64 << 20
 _SMALL_BYTES = 1 << 20
 """An array of up to this size comes with its description, which saves evaluating it twice."""
@@ -87,7 +87,7 @@ class Tree(Source):
         for entry in self._listing.root.members.values() if self._listing else ():
             if entry.usage == "expression":
                 self._details.pop(entry, None)
-        if self._listing is None or time.monotonic() >= self._next_survey:
+        if self._listing is None or self.shot.number == 0 or time.monotonic() >= self._next_survey:
             self._survey(stale)
 
     def _survey(self, closing: list[Call]) -> None:
@@ -122,13 +122,13 @@ class Tree(Source):
     def describe(self, entries: Sequence[Entry]) -> None:
         """Evaluates, in few round trips, those that are not yet described."""
         wanted = [entry for entry in dict.fromkeys(entries) if entry not in self._details]
-        limit = min(_SMALL_BYTES, slices.KEPT_BYTES // 4 // max(len(wanted), 1))
+        limit = min(_SMALL_BYTES, blocks.KEPT_BYTES // 4 // max(len(wanted), 1))
         batch: list[Entry] = []
         stored = 0
         for entry in wanted:
             batch.append(entry)
             stored += entry.stored_bytes
-            if stored >= _BATCH_BYTES or len(batch) >= _BATCH_NODES or entry is wanted[-1]:
+            if stored >= _BATCH_BYTES or entry is wanted[-1]:
                 self._describe(batch, limit)
                 batch, stored = [], 0
 
@@ -138,9 +138,9 @@ class Tree(Source):
             if entry.may_have_attributes:
                 calls[entry, "attrs"] = Call(tdi.in_tree(tdi.ATTRIBUTES), [entry.source])
             if entry.has_data:
-                calls[entry, "record"] = self._describing(entry, limit)
+                calls[entry, "record"] = Call(tdi.in_tree(tdi.DESCRIBE), [entry.source])
         forgiving = [Call(tdi.or_zero(call.expression), call.arguments) for call in calls.values()]
-        replies = dict(zip(calls, self._server.ask(forgiving), strict=True))
+        replies = dict(zip(calls, self._server.ask(forgiving, limit), strict=True))
         segmented: list[Part] = []
         for entry in entries:
             details = self._details[entry] = _Details(
@@ -148,12 +148,7 @@ class Tree(Source):
             )
             if isinstance(reply := replies.get((entry, "record")), list):
                 segmented += self._take_record(entry, details, reply, limit)
-        # Whatever goes wrong here does so again when the node is read, and is named then.
-        with suppress(InvalidError, ConflictError):
-            slices.fetch_segments(self._server, segmented)
-
-    def _describing(self, entry: Entry, limit: int) -> Call:
-        return Call(tdi.in_tree(tdi.DESCRIBE), [entry.source, limit])
+        blocks.fetch_small(self._server, segmented)
 
     def _take_record(self, entry: Entry, details: _Details, reply: Any, limit: int) -> list[Part]:
         """Returns the small parts of which only the first segment came."""
@@ -167,7 +162,7 @@ class Tree(Source):
         arrived, record.arrived = record.arrived, {}
         for part, values in arrived.items():
             if part.segment_rows is None or values.shape[:1] == (part.segment_rows[0],):
-                slices.kept.keep(part, 0, values)
+                blocks.kept.keep(part, 0, values)
         return [
             part
             for part in arrived
@@ -183,7 +178,7 @@ class Tree(Source):
             # A batch tells only that a node failed. Asked alone, the server says why.
             try:
                 with self._about(entry.path):
-                    reply = self._server.ask([self._describing(entry, 0)])[0]
+                    reply = self._server.ask_one(tdi.in_tree(tdi.DESCRIBE), entry.source)
                 self._take_record(entry, details, reply, 0)
             except (InvalidError, NotFoundError) as error:
                 details.error = error
@@ -238,6 +233,8 @@ class Tree(Source):
             name, part = self._part(entry, name)
             node = Node(join(entry.path, PART + name), "dataset", volatile=node.volatile)
             node.dims = [name] if len(part.shape) == 1 and name != "error" else ()
+            if part.fingerprint:
+                node.attrs["mds_digest"] = part.fingerprint
             return _holding(node, part)
         node.attrs, node.brief = details.attrs | node.attrs, False
         if details.error is not None:
@@ -278,10 +275,43 @@ class Tree(Source):
         with self._about(node.path):
             if (part.shape, part.dtype) != (node.shape, node.dtype):
                 raise ConflictError("it has changed since it was opened; open it again")
-            return slices.read(self._server, part, picks)
+            return blocks.read(self._server, part, picks)
+
+    def read_many(
+        self, slices: Sequence[Slice], *, any_version: bool = False
+    ) -> list[NDArray[Any]]:
+        if len(slices) > 1:
+            self.expect([each.node.path for each in slices])
+            blocks.fetch_small(self._server, [self.part(each.node.path) for each in slices])
+        return super().read_many(slices, any_version=any_version)
+
+    def search(
+        self, path: str, name: str | None, attrs: Sequence[tuple[str, str | None]]
+    ) -> list[str]:
+        """Only a search by an attribute that no listing has evaluates nodes, and those together."""
+        if any(key.lower() not in _LISTED_ATTRIBUTES for key, _ in attrs):
+            self.expect(super().search(path, name, []))
+            return super().search(path, name, attrs)
+        return _Outlines(self).search(path, name, attrs)
 
     def close(self) -> None:
         self._server.close()
+
+
+class _Outlines(Source):
+    """A tree as its listing shows it."""
+
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+
+    def version(self) -> None:
+        return None
+
+    def node(self, path: str) -> Node:
+        return replace(self._tree.sketch(path), brief=False)
+
+    def read(self, node: Node, picks: Sequence[Pick]) -> NDArray[Any]:
+        return self._tree.read(node, picks)
 
 
 def _holding(node: Node, part: Part) -> Node:

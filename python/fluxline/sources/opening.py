@@ -1,10 +1,12 @@
 """Opens what `send` is given, with what a run needs to know of its origin."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from fluxline.errors import InvalidError
+from fluxline.reporting import Progress, silent
 from fluxline.sources.contents import Attribute
 from fluxline.sources.recording import Options, Recording, open_recording
 
@@ -19,7 +21,22 @@ class Opened:
 
 
 @contextmanager
-def open_source(source: str | Path, options: Options) -> Iterator[Opened]:
+def open_source(
+    source: str | Path, options: Options, progress: Progress = lambda _: nullcontext(silent)
+) -> Iterator[Opened]:
+    """`source` is a file, or the URL of an MDSplus shot."""
+    if isinstance(source, str) and "://" in source:
+        from fluxline.mds.opening import is_shot
+        from fluxline.mds.sending import open_tree
+
+        if not is_shot(source):
+            raise InvalidError(
+                f"{source} is no MDSplus shot. Give https://HUB/mds/SERVER/TREE/SHOT or "
+                "mdsplus://HOST/TREE/SHOT, or fetch a file first with fluxline get."
+            )
+        with open_tree(source, options, progress) as opened:
+            yield opened
+        return
     path = Path(source)
     with open_recording(path, *astuple(options)) as recording:
         # The change time gives away a copy that kept its date.

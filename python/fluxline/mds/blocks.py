@@ -6,7 +6,8 @@ is fetched in blocks of whole rows, and the latest are kept. A segment is a bloc
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -75,12 +76,19 @@ def read(server: Server, part: Part, picks: Sequence[Pick]) -> NDArray[Any]:
     return values
 
 
-def fetch_segments(server: Server, parts: Sequence[Part]) -> None:
-    """Keeps all the segments of these small parts, at one go."""
-    blocks = [(part, number) for part in parts for number in range(1, len(_edges(part)) - 1)]
-    calls = [_block_call(part, number) for part, number in blocks]
-    for (part, number), reply in zip(blocks, server.ask(calls), strict=True):
-        kept.keep(part, number, _checked(part, reply, _block_shape(part, _edges(part), number)))
+def fetch_small(server: Server, parts: Iterable[Part]) -> None:
+    """Keeps as many small parts as there is room for, which it fetches together."""
+    blocks, room = [], KEPT_BYTES // 2
+    for part in dict.fromkeys(parts):
+        if 0 < part.nbytes <= min(room, BLOCK_BYTES // 8):
+            room -= part.nbytes
+            numbers = np.flatnonzero(np.diff(_edges(part))).tolist()
+            blocks += [(part, number) for number in numbers if kept.get(part, number) is None]
+    # Whatever goes wrong here does so again when that part is read, and is named then.
+    with suppress(InvalidError, ConflictError):
+        replies = server.ask([_block_call(part, number) for part, number in blocks])
+        for (part, number), reply in zip(blocks, replies, strict=True):
+            kept.keep(part, number, _checked(part, reply, _block_shape(part, _edges(part), number)))
 
 
 def _row_bytes(part: Part) -> int:

@@ -1,0 +1,47 @@
+"""`fluxline get`: copies a file, a tree, a run or a slice to this machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fluxline.cli.display import printable, progress, say, size
+
+
+def get(
+    source: Annotated[str, Argument(help="The address of a file, an MDSplus tree or a run.")],
+    to: Annotated[
+        Path | None,
+        Argument(
+            help="The file to make; for a run, a folder or FILE.h5. By default, its own name."
+        ),
+    ] = None,
+    name: Annotated[
+        str | None, Option(help="Only this variable, dataset or node, to FILE.h5 or FILE.npy.")
+    ] = None,
+    index: Annotated[
+        str | None, Option(help="Only this slice of it, as in NumPy: '-1,:,0:100:2'.")
+    ] = None,
+    sel: Annotated[
+        list[str] | None,
+        Option(metavar="DIM=LABELS", help="Or by label, as time=2.1:2.3; may be repeated."),
+    ] = None,
+    step: Annotated[int | None, Option(help="Take the variable from this step of a run.")] = None,
+    launch: Annotated[str | None, Option(help="One launch of a run, superseded or not.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that exists.")] = False,
+) -> None:
+    """Fetch a file, a tree, a run or a slice.
+
+    After an interruption, the same command goes on where it stopped.
+    """
+    from fluxline.fetching.fetch import Part, fetch
+
+    part = Part(name, index, sel or [], step)
+    try:
+        with progress("Fetching") as advance:
+            path = fetch(source, to, part, launch, overwrite=overwrite, say=say, advance=advance)
+    except (KeyboardInterrupt, ConnectionError):
+        say("Interrupted. The same command goes on from here.")
+        raise
+    files = path.rglob("*") if path.is_dir() else [path]
+    print(printable(f"Wrote {path} ({size(sum(file.stat().st_size for file in files))})."))

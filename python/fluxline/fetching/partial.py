@@ -1,0 +1,94 @@
+"""A file that is filled piece by piece, and takes its name only when it is whole."""
+
+import fcntl
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fluxline.errors import ConflictError, NotFoundError
+from fluxline.reporting import Say, silent
+
+_SYNC_SECONDS = 2
+
+
+class Partial:
+    """`FILE.part`, and beside it a note of what it is a copy of and how far that has got."""
+
+    def __init__(self, path: Path, note: int, identity: str | None) -> None:
+        self.path, self._note = path, note
+        self._identity = hashlib.sha256(ascii(identity).encode()).hexdigest()
+        known, _, done = os.pread(note, 200, 0).decode(errors="replace").partition(" ")
+        is_same = identity is not None and known == self._identity and path.exists()
+        self.done = int(done) if is_same and done.isdecimal() else None
+        """How many pieces it has. None until it has been laid out."""
+        self._synced = time.monotonic()
+
+    def lay_out(self, make: Callable[[Path], object]) -> int:
+        """Has `make` create the file, unless an earlier try did. Returns `done`."""
+        if self.done is None:
+            os.ftruncate(self._note, 0)
+            os.fsync(self._note)
+            self.path.unlink(missing_ok=True)
+            make(self.path)
+            self.done = 0
+            self.sync()
+        return self.done
+
+    def reached(self, done: int) -> None:
+        """So many pieces have been handed to the operating system."""
+        self.done = done
+        if time.monotonic() - self._synced >= _SYNC_SECONDS:
+            self.sync()
+
+    def sync(self) -> None:
+        """The note never claims more than is on disk."""
+        if self.done is not None:
+            with self.path.open("rb") as file:
+                os.fsync(file)
+            os.pwrite(self._note, f"{self._identity} {self.done:020}".encode(), 0)
+        self._synced = time.monotonic()
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise ConflictError(f"{path} is a folder; give the name of a file to make")
+    if os.path.lexists(path) and not overwrite:
+        raise ConflictError(f"{path} exists; give another name, or --overwrite")
+    if not path.parent.is_dir():
+        raise NotFoundError(f"there is no folder {path.parent}; make it first")
+
+
+@contextmanager
+def partial_file(
+    path: Path, identity: str | None, overwrite: bool, say: Say = silent
+) -> Iterator[Partial]:
+    """`identity` changes whenever the source does. With None, every try starts afresh."""
+    refuse_existing(path, overwrite)
+    part, note = (path.with_name(path.name + end) for end in (".part", ".part.progress"))
+    with note.open("a+b") as lock, note.open("r+b") as writable:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConflictError(f"another command is making {path}; wait for it") from None
+        except OSError:
+            pass  # Some cluster file systems have no locks.
+        partial = Partial(part, writable.fileno(), identity)
+        if partial.done:
+            say(f"Going on with {part}.")
+        elif partial.done is None and part.exists():
+            say(f"Starting afresh, as {part} is not a copy of the source as it is now.")
+        try:
+            yield partial
+        except BaseException:
+            partial.sync()
+            if not partial.done:
+                part.unlink(missing_ok=True)
+                note.unlink()
+            raise
+        partial.sync()
+        refuse_existing(path, overwrite)
+        part.replace(path)
+        note.unlink()
