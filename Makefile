@@ -64,6 +64,7 @@ install-c: $(LIBRARY)
 	ln -sf libfluxline.so.1 "$(TO)/lib/libfluxline.so"
 	install -D -m 644 -t "$(TO)/include" crates/c/include/*.h
 	install -D -m 644 -t "$(TO)/share/fluxline" crates/c/fortran/*
+	install -D -m 644 -t "$(TO)/share/fluxline/idl" crates/c/idl/*.pro
 	install -D -m 644 -t "$(TO)/lib/cmake/Fluxline" crates/c/packaging/FluxlineConfig.cmake
 	$(call versioned,FluxlineConfigVersion.cmake,lib/cmake/Fluxline)
 	$(call versioned,fluxline.pc,lib/pkgconfig)

@@ -35,7 +35,8 @@ def test_fortran_has_the_same_constants():
 
 def test_the_library_exports_its_header_and_needs_only_the_c_library(installed):  # noqa: F811
     symbols = run(tool("nm"), "--dynamic", "--defined-only", "-j", installed.library).stdout
-    assert set(symbols.split()) == set(re.findall(r"^\w[\w *]*?(fluxline_\w+)\(", HEADER, re.M))
+    declared = re.findall(r"^\w[\w *]*?(fluxline_\w+)\(", HEADER, re.M)
+    assert set(symbols.split()) == {*declared, "fluxline_idl"}
     dynamic = run(tool("readelf"), "--dynamic", installed.library).stdout
     needed = set(re.findall(r"NEEDED.*\[(lib\w+)", dynamic))
     assert needed <= {"libc", "libm", "libdl", "libpthread", "librt", "libgcc_s"}

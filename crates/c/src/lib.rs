@@ -8,6 +8,7 @@ mod contents;
 mod convert;
 mod describe;
 mod host;
+mod idl;
 mod inquire;
 mod kept;
 mod memory;
