@@ -283,7 +283,7 @@ def _read(dataset: h5py.Dataset, picks: Sequence[Pick]) -> NDArray[Any]:
         first, last = int(picks[axis][0]), int(picks[axis][-1])
         if last - first < 8 * len(picks[axis]):
             block = _read(dataset, [*picks[:axis], range(first, last + 1), *picks[axis + 1 :]])
-            return block.take(np.asarray(picks[axis]) - first, axis)
+            return np.asarray(block.take(np.asarray(picks[axis]) - first, axis))
     # h5py takes one list at most.
     if len(lists) > 1:
         axis = min(lists, key=lambda axis: len(picks[axis]))
