@@ -145,6 +145,7 @@ def main() -> None:
             slab = np.resize(NOISE, (64, 512, 512))
             for first in range(0, 512, 64):
                 out.put("density", slab, shape=(512,) * 3, start=(first, 0, 0))
+            out.end_step()
         with chromium() as browser:
             latency(browser, "a 512 x 512 image", f"{url}/image", put_image)
             latency(browser, "a growing trace", f"{url}/trace", put_trace)

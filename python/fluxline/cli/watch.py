@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fluxline.cli.display import say
-
 if TYPE_CHECKING:
     from fluxline.view.server import Viewer
 
@@ -43,5 +41,5 @@ def announce(viewer: "Viewer", view: Mapping[str, str], browser: bool = True) ->
 
 def wait_for_interrupt() -> None:
     with suppress(KeyboardInterrupt):
-        say("The link holds a key: keep it to yourself. Press Ctrl-C to stop.")
+        print("The link holds a key: keep it to yourself. Press Ctrl-C to stop.", flush=True)
         threading.Event().wait()

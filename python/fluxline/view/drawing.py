@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fluxline.view import layers
-from fluxline.view.pictures import Cell, Panel, Picture, Scale, raised
+from fluxline.view.pictures import Cell, Panel, Picture, Scale, plain, raised
 
 DPI = 100
 """Sizes are in pixels at this resolution, and are multiplied by a screen's pixel ratio."""
@@ -46,11 +46,6 @@ class _Frame:
     cell: Cell
     column: tuple[int, int]
     is_to_scale: bool
-
-
-def plain(text: str, most: int = 90) -> str:
-    text = "".join(c if c.isprintable() else " " for c in text[: most + 1])
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def new_figure(size: tuple[int, int], ratio: float) -> tuple[Figure, FigureCanvasAgg]:

@@ -156,5 +156,10 @@ def labelled(name: str, units: str | None) -> str:
     return f"{name} ({units})" if name else units
 
 
+def plain(text: str, most: int = 90) -> str:
+    text = "".join(c if c.isprintable() else " " for c in text[: most + 1])
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
 def raised(number: str) -> str:
     return number.translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))

@@ -1,5 +1,6 @@
 """What the page asks for: a picture with its controls, and the numbers behind it."""
 
+import importlib
 import io
 import json
 import threading
@@ -14,9 +15,9 @@ import numpy as np
 from fluxline.errors import UnreachableError
 from fluxline.trees.queries import as_text
 from fluxline.values import Path
-from fluxline.view import drawing, plots
+from fluxline.view import plots
 from fluxline.view.feeds import Feed, Listing, below, explain, short_name
-from fluxline.view.pictures import Picture, Trace
+from fluxline.view.pictures import Picture, Trace, plain
 from fluxline.view.request import Request
 from fluxline.view.scenes import RunScene
 from fluxline.view.settings import View
@@ -32,6 +33,8 @@ class Replies:
         self.feed = lru_cache(maxsize=32)(lambda path: Feed(below(target, path), invite))
         # Matplotlib is not made for threads, and keeps its fonts for each.
         self._drawer = ThreadPoolExecutor(1, "fluxline-draw")
+        # It is also slow to import, which can go on while the browser starts.
+        self._drawing = self._drawer.submit(importlib.import_module, "fluxline.view.drawing")
         self._lock = threading.Lock()
         self._recent: dict[object, tuple[float, Future[bytes]]] = {}
 
@@ -81,8 +84,9 @@ class Replies:
         facts["description"] = f"{picture.title}, {picture.caption}"
         if not picture.panels:
             return b""
+        drawing = self._drawing.result()
         image, facts["panels"] = self._drawer.submit(drawing.draw, picture, size, ratio).result()
-        return drawing.png(image, quickly=True)
+        return bytes(drawing.png(image, quickly=True))
 
     def data(self, view: View) -> bytes:
         """An HDF5 file of what the view shows, with every value."""
@@ -108,18 +112,16 @@ def _as_hdf5(picture: Picture) -> bytes:
     import h5py
 
     with h5py.File(buffer := io.BytesIO(), "w") as file:
-        file.attrs.update(
-            title=drawing.plain(picture.title, 2000), caption=drawing.plain(picture.caption, 2000)
-        )
+        file.attrs.update(title=plain(picture.title, 2000), caption=plain(picture.caption, 2000))
         for number, panel in enumerate(picture.panels):
             group = file.create_group(f"panel_{number}") if len(picture.panels) > 1 else file
             data, scales = panel.data, {"x": panel.x, "y": panel.y, "values": panel.colour}
             arrays = {"x": data.x, "y": data.low} if isinstance(data, Trace) else vars(data)
             if panel.title:
-                group.attrs["title"] = drawing.plain(panel.title, 2000)
+                group.attrs["title"] = plain(panel.title, 2000)
             for name, values in arrays.items():
                 if values is not None:
                     group[name] = np.asarray(values)
                     if scale := scales.get(name):
-                        group[name].attrs["label"] = drawing.plain(scale.label, 2000)
+                        group[name].attrs["label"] = plain(scale.label, 2000)
     return buffer.getvalue()

@@ -18,13 +18,13 @@ from fluxline.view import drawing, meshes
 from fluxline.view.extras import require
 from fluxline.view.fields import Field
 from fluxline.view.grids import long_dims
-from fluxline.view.pictures import Floats, Picture, Scale, bounds
+from fluxline.view.pictures import Floats, Picture, Scale, bounds, plain
 from fluxline.view.request import Request
 
 Box = tuple[range, ...]
 _MOST_AT_ONCE = 1 << 24
 _TINTS = ("#e8892b", "#2f7fc1", "#3aa076", "#b8559b")
-_LIGHT = np.array([0.25, -0.55, 0.8]) / np.linalg.norm([0.25, -0.55, 0.8])
+_LIGHT = np.array([0.55, -0.6, 0.7]) / np.linalg.norm([0.55, -0.6, 0.7])
 
 
 def boxes_to_read(blocks: Sequence[Block], shape: Sequence[int], level: float) -> Iterator[Box]:
@@ -183,11 +183,11 @@ def draw(picture: Picture, surfaces: Surfaces, size: tuple[int, int]) -> drawing
     axes: Any = figure.add_axes((0, 0.04, 1, 0.92), projection="3d")
     sides = np.array([(scale.high - scale.low) or 1 for scale in surfaces.scales])
     aspect = sides / sides.max() if surfaces.is_to_scale else np.ones(3)
-    axes.set_box_aspect(aspect, zoom=0.95)
+    axes.set_box_aspect(aspect, zoom=0.9)
     for name, scale, side in zip("xyz", surfaces.scales, sides, strict=True):
         axes.set(**{f"{name}lim": (scale.low, scale.low + side)})
         axis = getattr(axes, f"{name}axis")
-        axis.set_label_text(drawing.plain(scale.label, 40), size=11, **drawing.PLAIN)
+        axis.set_label_text(plain(scale.label, 40), size=11, **drawing.PLAIN)
         axis.labelpad = 10
         axes.locator_params(name, nbins=5)
 
@@ -199,7 +199,7 @@ def draw(picture: Picture, surfaces: Surfaces, size: tuple[int, int]) -> drawing
         seen = corners * (aspect / sides)
         normals = np.cross(seen[:, 1] - seen[:, 0], seen[:, 2] - seen[:, 0])
         facing = np.abs(normals @ _LIGHT) / (np.linalg.norm(normals, axis=1) + 1e-300)
-        lit = (colours * (0.4 + 0.6 * facing[:, None]) + 0.25 * facing[:, None] ** 24).clip(0, 1)
+        lit = (colours * (0.42 + 0.58 * facing[:, None]) + 0.25 * facing[:, None] ** 24).clip(0, 1)
         axes.add_collection(
             Poly3DCollection(corners, facecolors=lit, linewidths=0, antialiased=False),
             autolim=False,
@@ -209,7 +209,7 @@ def draw(picture: Picture, surfaces: Surfaces, size: tuple[int, int]) -> drawing
         patches, [" "] * len(tints), loc="lower left", frameon=False, fontsize=11
     )
     for text, label in zip(legend.get_texts(), tints, strict=True):
-        text.set(text=drawing.plain(label), **drawing.PLAIN)
+        text.set(text=plain(label), **drawing.PLAIN)
     drawing.heading(figure, picture)
     canvas.draw()  # type: ignore[no-untyped-call]
     return drawing.pixels(canvas)
