@@ -63,11 +63,22 @@ def put_mesh(out: fluxline.Writer, step: int) -> None:
     out.put("phi", r * np.cos(9 * theta - step), dims=("r", "theta"), coords=("R", "Z"))
 
 
+def put_spectra(out: fluxline.Writer, step: int) -> None:
+    """As `analyze` writes them, for one of 192 channels against all."""
+    if step == 0:
+        out.put("channel", np.arange(192).astype(str), dims="channel", static=True)
+        out.put("frequency", np.linspace(0, 250e3, 257), dims="frequency", units="Hz", static=True)
+        out.put("pairs", [(100, other) for other in range(192)], static=True)
+    for name in ("power", "coherence", "phase"):
+        out.put(name, abs(np.roll(NOISE, step)[:192, :257]), dims=("pair", "frequency"))
+
+
 def latency(
     browser: Any, what: str, target: str, put: Callable[[fluxline.Writer, int], None]
 ) -> None:
     delays = []
-    with fluxline.Writer(target) as out, watching(target) as link:
+    attrs = {"analysis": "cross_spectra"} if put is put_spectra else None
+    with fluxline.Writer(target, attrs=attrs) as out, watching(target) as link:
         browser.get(link)
         for step in range(STEPS + 1):
             put(out, step)
@@ -150,6 +161,7 @@ def main() -> None:
             latency(browser, "a 512 x 512 image", f"{url}/image", put_image)
             latency(browser, "a growing trace", f"{url}/trace", put_trace)
             latency(browser, "a 64 x 256 mesh", f"{url}/mesh", put_mesh)
+            latency(browser, "five panels of spectra", f"{url}/spectra", put_spectra)
             first_picture(browser, "100,000 steps", f"{url}/long")
             first_picture(browser, "a 512^3 volume", f"{url}/volume")
         crowd(f"{url}/crowd")

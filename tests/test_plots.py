@@ -28,7 +28,7 @@ def inside(picture, size=(640, 480)):
     """The pixels within the last panel's frame."""
     image, panels = drawing.draw(picture, size)
     left, top, width, height = np.round(np.multiply(panels[-1]["box"], size * 2)).astype(int)
-    return image[top + 2 : top + height - 2, left + 2 : left + width - 2]
+    return image[top + 2 : top + height - 2, left + 2 : left + width - 2, :3]
 
 
 @pytest.mark.parametrize(

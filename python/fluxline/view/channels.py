@@ -103,7 +103,7 @@ class ChannelGrid:
 
 def fitted(label: str, values: Floats, colours: str = "viridis") -> Scale:
     """A scale for magnitudes, from zero."""
-    return Scale(label, *rounded(0, (bounds(values) or (0, 1))[1] or 1), colours=colours)
+    return Scale(label, *rounded(0, (bounds(values) or (0, 1))[1] or 1, parts=8), colours=colours)
 
 
 def is_signal(scene: Scene, field: Field) -> bool:

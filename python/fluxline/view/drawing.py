@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fluxline.view import layers
-from fluxline.view.pictures import Cell, Panel, Picture, Scale, plain, raised
+from fluxline.view.pictures import Panel, Picture, Scale, plain, raised
 
 DPI = 100
 """Sizes are in pixels at this resolution, and are multiplied by a screen's pixel ratio."""
@@ -40,10 +40,11 @@ Pixels = NDArray[np.uint8]
 class _Frame:
     """What decides how a panel looks without its data."""
 
+    size: tuple[int, int]
+    ratio: float
     x: Scale
     y: Scale
     colour: Scale | None
-    cell: Cell
     column: tuple[int, int]
     is_to_scale: bool
 
@@ -56,35 +57,48 @@ def new_figure(size: tuple[int, int], ratio: float) -> tuple[Figure, FigureCanva
     return figure, FigureCanvasAgg(figure)
 
 
-def heading(figure: Figure, picture: Picture) -> list[Any]:
+def heading(figure: Figure, picture: Picture) -> None:
     width, height = figure.get_size_inches() * DPI
     level, margin = 1 - 28 / height, 16 / width
     caption = plain(picture.caption, int(width / 13))
     title = plain(picture.title, max(12, int((width - 40 - 8.4 * len(caption)) / 11)))
-    return [
-        figure.text(margin, level, title, size=13.5, weight="bold", **PLAIN),
-        figure.text(1 - margin, level, caption, size=11.5, ha="right", **PLAIN),
-    ]
+    figure.text(margin, level, title, size=13.5, weight="bold", **PLAIN)
+    figure.text(1 - margin, level, caption, size=11.5, ha="right", **PLAIN)
 
 
 class _Backdrop:
-    """A figure with its axes and colour bars drawn, and no data."""
+    """A figure of one panel's cell, with its axes and colour bar drawn and no data."""
 
-    def __init__(self, size: tuple[int, int], ratio: float, frames: Sequence[_Frame]) -> None:
-        self._size = size
-        self.figure, self.canvas = new_figure(size, ratio)
-        self.axes = [self._add(frame) for frame in frames]
-        self.canvas.draw()  # type: ignore[no-untyped-call]
-        self.saved = self.canvas.copy_from_bbox(self.figure.bbox)  # type: ignore[no-untyped-call]
+    def __init__(self, frame: _Frame) -> None:
+        self._size, self._ratio = frame.size, frame.ratio
+        self._figure, canvas = new_figure(frame.size, frame.ratio)
+        self._canvas: Any = canvas
+        self.axes = self._add(frame)
+        self._canvas.draw()
+        self._empty = self._canvas.copy_from_bbox(self._figure.bbox)
+
+    def filled(self, panel: Panel) -> Pixels:
+        axes, before = self.axes, set(self.axes.get_children())
+        self._canvas.restore_region(self._empty)
+        try:
+            layers.add(axes, panel)
+            above = 1 + 8 * self._ratio / axes.bbox.height
+            title = plain(panel.title, 50)
+            axes.text(0.5, above, title, size=11.5, ha="center", transform=axes.transAxes, **PLAIN)
+            added = [each for each in axes.get_children() if each not in before]
+            for artist in (*added, *axes.spines.values()):
+                axes.draw_artist(artist)
+        finally:
+            for artist in set(axes.get_children()) - before:
+                artist.remove()
+        return np.asarray(self._canvas.buffer_rgba())
 
     def _place(self, *box: float) -> Axes:
         left, bottom, width, height = np.round(box) / (2 * self._size)
-        return self.figure.add_axes((left, bottom, width, height))
+        return self._figure.add_axes((left, bottom, width, height))
 
     def _add(self, frame: _Frame) -> Axes:
-        room = np.array([self._size[0], self._size[1] - _HEADING] * 2)
-        left, bottom, width, height = room * frame.cell
-        place, count = frame.column
+        (width, height), (place, count) = frame.size, frame.column
         is_narrow = width / count < _NARROW
         bar = 0 if frame.colour is None else _BAR_GAP + _BAR + _BAR_LABELS
         beside, under = (0, bar - 24) if is_narrow and bar else (bar, 0)
@@ -92,8 +106,8 @@ class _Backdrop:
         free = np.maximum([across, height - _BELOW - _ABOVE - under], 20)
         sides = np.array([frame.x.high - frame.x.low, frame.y.high - frame.y.low])
         wide, tall = sides * (free / sides).min() if frame.is_to_scale else free
-        left += _LEFT + (free[0] - wide) * count / 2 + place * (wide + _BETWEEN)
-        bottom += _BELOW + under + (free[1] - tall) / 2
+        left = _LEFT + (free[0] - wide) * count / 2 + place * (wide + _BETWEEN)
+        bottom = _BELOW + under + (free[1] - tall) / 2
 
         axes = self._place(left, bottom, wide, tall)
         axes.set_yscale("log" if frame.y.log else "linear")
@@ -111,7 +125,7 @@ class _Backdrop:
                 box = (left, bottom - _BELOW - _BAR, wide, _BAR)
             colours = ScalarMappable(**layers.colouring(frame.colour))
             way = "horizontal" if is_narrow else "vertical"
-            bar_axes = self.figure.colorbar(colours, self._place(*box), orientation=way).ax
+            bar_axes = self._figure.colorbar(colours, self._place(*box), orientation=way).ax
             if is_narrow:
                 _dress(bar_axes.xaxis, frame.colour, wide / 60, wide + 60)
             else:
@@ -138,56 +152,37 @@ def _dress(axis: Any, scale: Scale, ticks: float, length: float) -> None:
     axis.set_tick_params(labelsize=10, colors=INK)
 
 
-_backdrop = lru_cache(maxsize=12)(_Backdrop)
+_backdrop = lru_cache(maxsize=16)(_Backdrop)
 
 
 def draw(
     picture: Picture, size: tuple[int, int], ratio: float = 1, notes: Sequence[str] = ()
 ) -> tuple[Pixels, list[Any]]:
-    """Its RGB pixels, and where its panels are. Only one thread may draw at a time."""
-    frames = tuple(
-        _Frame(p.x, p.y, p.colour, p.cell, p.column, p.is_to_scale) for p in picture.panels
-    )
-    backdrop = _backdrop(size, ratio, frames)
-    figure = backdrop.figure
-    backdrop.canvas.restore_region(backdrop.saved)  # type: ignore[no-untyped-call]
-    for axes, panel in zip(backdrop.axes, picture.panels, strict=True):
-        before = set(axes.get_children())
-        try:
-            layers.add(axes, panel)
-            above = 1 + 8 * ratio / axes.bbox.height
-            title = plain(panel.title, 50)
-            axes.text(0.5, above, title, size=11.5, ha="center", transform=axes.transAxes, **PLAIN)
-            added = [each for each in axes.get_children() if each not in before]
-            for artist in (*added, *axes.spines.values()):
-                axes.draw_artist(artist)
-        finally:
-            for artist in set(axes.get_children()) - before:
-                artist.remove()
-    remark = figure.text(0.012, 0.008, plain(" ".join(notes), size[0] // 8), size=9.5, **PLAIN)
-    for text in (*heading(figure, picture), remark):
-        figure.draw_artist(text)
-        text.remove()
-    return pixels(backdrop.canvas), [*map(_whereabouts, backdrop.axes, picture.panels)]
-
-
-def pixels(canvas: Any) -> Pixels:
-    return np.array(Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB"))
-
-
-def _whereabouts(axes: Axes, panel: Panel) -> dict[str, Any]:
-    """What the page needs to turn a place on the picture into coordinates."""
-    box = axes.get_position()
-    return {
-        "box": [box.x0, 1 - box.y1, box.width, box.height],
-        "x": vars(panel.x),
-        "y": vars(panel.y),
-        "zooms": panel.zooms,
-        "click": panel.click,
-    }
+    """Its RGBA pixels, and where its panels are. Only one thread may draw at a time."""
+    figure, canvas = new_figure(size, ratio)
+    heading(figure, picture)
+    figure.text(0.012, 0.008, plain(" ".join(notes), size[0] // 8), size=9.5, **PLAIN)
+    canvas.draw()  # type: ignore[no-untyped-call]
+    image, places = np.array(canvas.buffer_rgba()), []  # type: ignore[no-untyped-call]
+    whole = np.array(image.shape[1::-1] * 2)
+    for panel in picture.panels:
+        left, bottom, width, height = np.multiply(panel.cell, [size[0], size[1] - _HEADING] * 2)
+        cell = (int(width), int(height))
+        backdrop = _backdrop(
+            _Frame(cell, ratio, panel.x, panel.y, panel.colour, panel.column, panel.is_to_scale)
+        )
+        drawn, x, y = backdrop.filled(panel), int(left * ratio), int(bottom * ratio)
+        # Panels may share a cell. Each is ink on white, so the darker pixel is the one to keep.
+        part = image[::-1][y : y + len(drawn), x : x + drawn.shape[1]]
+        np.minimum(part, drawn[::-1][: len(part), : part.shape[1]], out=part)
+        across, up, wide, tall = (np.add(backdrop.axes.bbox.bounds, [x, y, 0, 0]) / whole).tolist()
+        scales = {"x": vars(panel.x), "y": vars(panel.y)}
+        box = [across, 1 - up - tall, wide, tall]
+        places.append({"box": box, **scales, "zooms": panel.zooms, "click": panel.click})
+    return image, places
 
 
 def png(image: Pixels, *, quickly: bool = False) -> bytes:
     haste = {"compress_level": 1, "compress_type": zlib.Z_RLE} if quickly else {}
-    Image.fromarray(image).save(file := io.BytesIO(), "PNG", **haste)
+    Image.fromarray(image).convert("RGB").save(file := io.BytesIO(), "PNG", **haste)
     return file.getvalue()

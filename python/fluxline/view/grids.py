@@ -7,7 +7,7 @@ import numpy as np
 from fluxline.errors import InvalidError
 from fluxline.view.fields import Axis, Field, Key
 from fluxline.view.pictures import WHOLE, Cell, Marks, Panel, Raster, Trace, edges, extremes
-from fluxline.view.request import Request, extent
+from fluxline.view.request import Request, reach
 from fluxline.view.scenes import STEP, RunScene
 
 _MOST_STRETCH = 5
@@ -37,7 +37,7 @@ def trace_panel(request: Request, data: Trace, across: str, field: Field) -> Pan
     if request.view.ylim and not (up.log and request.view.ylim[0] <= 0):
         up = replace(up, low=request.view.ylim[0], high=request.view.ylim[1])
     is_growing = field.positions is not None and _is_live(request)
-    return Panel(data, extent(across, data.x, request.view.xlim, not is_growing), up)
+    return Panel(data, reach(across, data.x, request.view.xlim, is_growing), up)
 
 
 def image(request: Request, field: Field) -> list[Panel]:
@@ -64,7 +64,7 @@ def raster_panel(
     key: Key,
     dims: tuple[str, str],
     cell: Cell = WHOLE,
-    log: bool = False,
+    is_spectrum: bool = False,
 ) -> Panel:
     """`key` has a range for the two dimensions that are drawn across and up."""
     places = [field.dims.index(dim) for dim in dims]
@@ -73,16 +73,16 @@ def raster_panel(
     is_turned = places[0] < places[1]
     low, high = field.reduce(key, bins if is_turned else bins[::-1])
     # On a log scale the deepest dip of noise would hide every peak.
-    is_log = log if request.view.log is None else request.view.log
+    is_log = is_spectrum if request.view.log is None else request.view.log
     values = high if is_log else extremes(low, high)
     across, up = (field.axes[place] for place in places)
     x, y = across.centres(spans[0], bins[0]), up.centres(spans[1], bins[1])
     is_live = _is_live(request)
     panel = Panel(
         Raster(x, y, values.T if is_turned else values),
-        extent(across.label, edges(x), request.view.xlim, not (is_live and dims[0] == STEP)),
-        extent(up.label, edges(y), request.view.ylim, not (is_live and dims[1] == STEP)),
-        request.scale(field.label, values, log=log),
+        reach(across.label, edges(x), request.view.xlim, is_live and dims[0] == STEP),
+        reach(up.label, edges(y), request.view.ylim, is_live and dims[1] == STEP),
+        request.scale(field.label, values, is_spectrum=is_spectrum),
         cell=cell,
     )
     return follow_step(request, panel, field, dims[0])

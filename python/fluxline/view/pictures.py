@@ -125,17 +125,17 @@ def bounds(*arrays: Floats, positive: bool = False) -> tuple[float, float] | Non
     return (min(ends), max(ends)) if ends else None
 
 
-def rounded(low: float, high: float, log: bool = False) -> tuple[float, float]:
+def rounded(low: float, high: float, log: bool = False, parts: int = 20) -> tuple[float, float]:
     """Widened to round numbers, which also keeps a live picture's axes still."""
     if log:
         first, last = math.floor(3 * math.log10(low)), math.ceil(3 * math.log10(high))
         # Thirds of a decade. A whole one has at least one tick with a label.
-        first = max(min(first, last - 4), -920)
-        return 10.0 ** (first / 3), 10.0 ** (min(max(last, first + 4), 924) / 3)
+        first = max(min(first, last - 3), -920)
+        return 10.0 ** (first / 3), 10.0 ** (min(max(last, first + 3), 924) / 3)
     if high - low <= max(1e-12 * abs(high), 1e-300):
         margin = abs(high) / 10 if abs(high) > 1e-280 else 1
         low, high = low - margin, high + margin
-    rough = high / 20 - low / 20
+    rough = high / parts - low / parts
     decade = 10.0 ** math.floor(math.log10(rough))
     unit = decade * next(factor for factor in (1, 2, 5, 10, 20) if decade * factor >= rough)
     return math.floor(low / unit) * unit, math.ceil(high / unit) * unit

@@ -81,7 +81,7 @@ class Replies:
         name = facts["variable"] = view.variable or plots.default_variable(scene)
         picture = plots.compose(request, name, short_name(self._target, view.run))
         facts["attrs"] = _brief(scene.field(name).attrs) + facts["attrs"]
-        facts["description"] = f"{picture.title}, {picture.caption}"
+        facts["description"] = f"{picture.title}, {picture.caption}".removesuffix(", ")
         if not picture.panels:
             return b""
         drawing = self._drawing.result()

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from fluxline.errors import InvalidError
 from fluxline.view.fields import Axis, Field
 from fluxline.view.pictures import WHOLE, Cell, Floats, Scale, bounds, rounded
@@ -81,15 +83,20 @@ class Request:
         widths = [math.ceil(n / max(1, m * shrink)) for n, m in zip(lengths, most, strict=True)]
         return [math.ceil(n / width) for n, width in zip(lengths, widths, strict=True)]
 
-    def scale(self, label: str, *values: Floats, log: bool = False, colours: bool = True) -> Scale:
+    def scale(
+        self, label: str, *values: Floats, is_spectrum: bool = False, colours: bool = True
+    ) -> Scale:
         """The scale of the values, which the view's `low`, `high`, `log` and `colours` steer."""
         view = self.view
-        log = log if view.log is None else view.log
+        log = is_spectrum if view.log is None else view.log
         found = bounds(*values, positive=log)
         if found is None:
             wanted = "positive number for a log scale" if log and bounds(*values) else "number"
             self.notes.append(f"There is no {wanted} here: nothing but NaN, infinity or holes.")
         low, high = found or (1, 10)
+        if found and log and is_spectrum:
+            # The deepest dips of the noise would take up most of the colours.
+            low = min(float(np.percentile(values[0][values[0] > 0], 10)), high)
         is_signed = colours and min(-low, high) > max(-low, high) / 10
         if is_signed:
             low, high = -max(-low, high), max(-low, high)
@@ -121,3 +128,11 @@ def extent(label: str, places: Floats, limits: tuple[float, float] | None, snug:
     """An axis that holds the places, unless the view is zoomed."""
     low, high = bounds(places) or (0, 1)
     return Scale(label, *(limits or ((low, high) if snug and low < high else rounded(low, high))))
+
+
+def reach(label: str, places: Floats, limits: tuple[float, float] | None, grows: bool) -> Scale:
+    """A snug axis. One that `grows` with a live run has room to spare, so that it seldom moves."""
+    scale = extent(label, places, limits, True)
+    if limits or not grows:
+        return scale
+    return Scale(label, scale.low, scale.low + rounded(0, scale.high - scale.low, parts=5)[1])

@@ -9,7 +9,7 @@ from fluxline.trees.queries import as_text
 from fluxline.view.channels import MOST_CHANNELS, ChannelGrid, fitted, row_width
 from fluxline.view.fields import Axis, Field
 from fluxline.view.grids import raster_panel
-from fluxline.view.pictures import WHOLE, Floats, Marks, Panel, Raster, Scale, Trace, labelled
+from fluxline.view.pictures import WHOLE, Floats, Marks, Panel, Scale, Trace, labelled
 from fluxline.view.request import Request, extent
 from fluxline.view.scenes import STEP, RunScene, Scene
 
@@ -223,11 +223,6 @@ def _spectrogram(
     history.axes[2] = frequency
     key = [history.axes[0].within(request.view.xlim), row, frequency.within(request.view.ylim)]
     panel = raster_panel(request, history, key, (STEP, "frequency"), cell, name != "coherence")  # type: ignore[arg-type]
-    assert panel.colour is not None and isinstance(panel.data, Raster)
+    assert panel.colour is not None
     colour = replace(panel.colour, label=labelled("", history.source.units))
-    positive = panel.data.values[panel.data.values > 0]
-    if colour.log and request.view.low is None and positive.size:
-        # The deepest dips of the noise would take up most of the colours.
-        floor = 10 ** (math.floor(3 * math.log10(np.percentile(positive, 10))) / 3)
-        colour = replace(colour, low=min(max(floor, colour.low), colour.high / 10))
     return [replace(panel, title=title, colour=colour)]

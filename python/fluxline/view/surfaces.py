@@ -189,7 +189,7 @@ def draw(picture: Picture, surfaces: Surfaces, size: tuple[int, int]) -> drawing
         axis = getattr(axes, f"{name}axis")
         axis.set_label_text(plain(scale.label, 40), size=11, **drawing.PLAIN)
         axis.labelpad = 10
-        axes.locator_params(name, nbins=5)
+        axes.locator_params(name, nbins=5, prune="lower" if name != "x" else None)
 
     # All levels are sorted by depth together, so that each can hide the others.
     tints = dict(zip(surfaces.corners, itertools.cycle(map(to_rgb, _TINTS))))
@@ -212,4 +212,4 @@ def draw(picture: Picture, surfaces: Surfaces, size: tuple[int, int]) -> drawing
         text.set(text=plain(label), **drawing.PLAIN)
     drawing.heading(figure, picture)
     canvas.draw()  # type: ignore[no-untyped-call]
-    return drawing.pixels(canvas)
+    return np.array(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
