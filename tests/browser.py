@@ -17,7 +17,7 @@ QUIET = (
     "--disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server"
 )
 READ_PICTURE = """
-const reader = new FileReader(), canvas = document.createElement("canvas");
+const canvas = document.createElement("canvas");
 const picture = document.getElementById("picture");
 [canvas.width, canvas.height] = [picture.naturalWidth, picture.naturalHeight];
 canvas.getContext("2d").drawImage(picture, 0, 0);

@@ -169,11 +169,15 @@ def test_a_wrong_token_is_named_and_a_served_file_is_shown(hub, tmp_path):
         assert facts_of(viewer.link(), "")["panels"][0]["y"]["high"] >= 4999
         listing = get(viewer.link(), "/runs", Authorization=f"Bearer {viewer.key}")[1]
         assert [item["name"] for item in json.loads(listing)["items"]] == ["shot.h5"]
+    with Viewer(hub.root / "shot.h5") as viewer:
+        assert facts_of(viewer.link(), "")["variable"] == "/te"
+        assert b'"shot.h5"' in get(viewer.link(), "/runs", Authorization=f"Bearer {viewer.key}")[1]
     wrong = tmp_path / "wrong.invite"
     wrong.write_text(re.sub(r'(token = "\w{12})\w{8}', r"\g<1>00000000", hub.invite.read_text()))
     wrong.chmod(0o600)
     with Viewer(hub.url, invite=wrong) as viewer:
         assert "Access is refused" in facts_of(viewer.link(), "run=zoo")["message"]
+        assert b"refused" in get(viewer.link(), "/runs", Authorization=f"Bearer {viewer.key}")[1]
 
 
 def test_the_demo_opens_its_page_without_showing_the_key_to_other_users(tmp_path, monkeypatch):

@@ -49,7 +49,8 @@ class _Frame:
     is_to_scale: bool
 
 
-def new_figure(size: tuple[int, int], ratio: float) -> tuple[Figure, FigureCanvasAgg]:
+def new_figure(size: tuple[int, int], ratio: float) -> tuple[Figure, Any]:
+    """With its canvas."""
     # Half a pixel more, because Agg rounds the size down.
     inches = [(round(length * ratio) + 0.5) / (DPI * ratio) for length in size]
     figure = Figure((inches[0], inches[1]), DPI * ratio, facecolor="white")
@@ -71,8 +72,7 @@ class _Backdrop:
 
     def __init__(self, frame: _Frame) -> None:
         self._size, self._ratio = frame.size, frame.ratio
-        self._figure, canvas = new_figure(frame.size, frame.ratio)
-        self._canvas: Any = canvas
+        self._figure, self._canvas = new_figure(frame.size, frame.ratio)
         self.axes = self._add(frame)
         self._canvas.draw()
         self._empty = self._canvas.copy_from_bbox(self._figure.bbox)
@@ -162,8 +162,8 @@ def draw(
     figure, canvas = new_figure(size, ratio)
     heading(figure, picture)
     figure.text(0.012, 0.008, plain(" ".join(notes), size[0] // 8), size=9.5, **PLAIN)
-    canvas.draw()  # type: ignore[no-untyped-call]
-    image, places = np.array(canvas.buffer_rgba()), []  # type: ignore[no-untyped-call]
+    canvas.draw()
+    image, places = np.array(canvas.buffer_rgba()), []
     whole = np.array(image.shape[1::-1] * 2)
     for panel in picture.panels:
         left, bottom, width, height = np.multiply(panel.cell, [size[0], size[1] - _HEADING] * 2)

@@ -9,7 +9,13 @@ from typing import Any
 
 import fluxline
 from fluxline import _core
-from fluxline.errors import DeniedError, FluxlineError, NotFoundError, UnreachableError
+from fluxline.errors import (
+    DeniedError,
+    FluxlineError,
+    NotFoundError,
+    StorageError,
+    UnreachableError,
+)
 from fluxline.reader import Run, list_files
 from fluxline.trees.objects import File
 from fluxline.values import Path
@@ -128,10 +134,11 @@ class Listing:
 
     def _items(self) -> list[dict[str, Any]]:
         runs, files = [], []
-        with suppress(NotFoundError):
-            if not os.path.isfile(self._target):
-                runs = json.loads(_core.Source(self._target, self._invite).runs())
-        with suppress(NotFoundError, DeniedError):
+        # A file or a tree cannot be listed. If the fault is another, opening it below tells.
+        unlisted = (NotFoundError, DeniedError, StorageError)
+        with suppress(*unlisted):
+            runs = json.loads(_core.Source(self._target, self._invite).runs())
+        with suppress(*unlisted):
             files = list_files(self._target, self._invite)
         now = time.monotonic()
         self._earlier = {

@@ -211,5 +211,5 @@ def draw(picture: Picture, surfaces: Surfaces, size: tuple[int, int]) -> drawing
     for text, label in zip(legend.get_texts(), tints, strict=True):
         text.set(text=plain(label), **drawing.PLAIN)
     drawing.heading(figure, picture)
-    canvas.draw()  # type: ignore[no-untyped-call]
-    return np.array(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())
