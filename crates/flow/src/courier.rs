@@ -4,7 +4,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
-    thread::{self, JoinHandle},
+    thread::JoinHandle,
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,7 @@ use fluxline_link::{
     client::Reactor,
     sender::{self, Event, Outbox},
 };
-use fluxline_model::{Error, Opening, Result, error, fail, frame::Frame};
+use fluxline_model::{Error, Opening, Result, error, fail, frame::Frame, host::spawn};
 
 use crate::{
     Options, Target,
@@ -54,22 +54,6 @@ pub struct Courier {
     same_disk: bool,
     spooler: Option<JoinHandle<()>>,
     sender: Option<JoinHandle<()>>,
-}
-
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    // The program's signals must go to its own threads. A new thread inherits this one's mask.
-    // SAFETY: both sets are plain data, which these calls fill before they are read.
-    let started = unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
-        let started = thread::Builder::new().name(format!("fluxline-{name}")).spawn(work);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        started
-    };
-    started.map_err(|cause| {
-        error!(Storage, "cannot start a thread ({cause}); raise the limit on processes")
-    })
 }
 
 impl Courier {

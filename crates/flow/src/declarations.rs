@@ -7,7 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use fluxline_model::{
-    Attrs, Dtype, Placement, Result, Variable, fail, record, reduction::Reduction, strided::View,
+    Attrs, Dtype, Placement, Result, Variable, fail, launch::EncodedPut, record,
+    reduction::Reduction, strided::View,
 };
 
 use crate::options::Reductions;
@@ -61,9 +62,26 @@ pub struct Declared {
     axes: usize,
     pub reduction: Option<Reduction>,
     /// As it is stored.
-    pub encoded: Bytes,
+    encoded: Bytes,
+    /// The last block's count and placement as stored, and its entry in a manifest.
+    last_block: Option<(Vec<u64>, Placement, EncodedPut)>,
     /// The serial of the last step that has it, and how it was placed there.
     pub last_put: Option<(u64, Discriminant<Placement>)>,
+}
+
+impl Declared {
+    /// The manifest's entry for a block of it.
+    pub fn entry(&mut self, count: Vec<u64>, placement: Placement) -> Result<&EncodedPut> {
+        self.last_block.take_if(|last| !last.0.iter().eq(&count) || last.1 != placement);
+        Ok(match &mut self.last_block {
+            Some(last) => &last.2,
+            none => {
+                let entry =
+                    EncodedPut::new(self.encoded.clone(), count.clone(), placement.clone())?;
+                &none.insert((count, placement, entry)).2
+            }
+        })
+    }
 }
 
 pub struct Declarations {
@@ -140,7 +158,7 @@ impl Declarations {
         let stored = stored.as_ref().unwrap_or(&variable);
         stored.validate()?;
         let encoded = record::encode(stored)?.into();
-        let declared = Declared { variable, axes, reduction, encoded, last_put };
+        let declared = Declared { variable, axes, reduction, encoded, last_block: None, last_put };
         match position {
             Some(position) => self.variables[position] = declared,
             None => {

@@ -11,13 +11,16 @@ use fluxline_link::{
     protocol::Stats,
     sender::{Event, Outbox},
 };
-use fluxline_model::{Error, Kind, Opening, Result, error, host::notice};
+use fluxline_model::{
+    Error, Kind, Opening, Result, error,
+    host::{notice, spawn},
+};
 
 use crate::{
     Options, Target,
     agent::{self, Publisher},
     backlog::Backlog,
-    courier::{Courier, Role, spawn},
+    courier::{Courier, Role},
     drain::drain,
     spool::Leftover,
 };

@@ -57,18 +57,29 @@ impl ShareWriter {
 
     /// No number is split between frames, and large arrays can go to disk as they lie.
     fn align(&mut self, bytes: usize, word: usize) -> u64 {
-        let start = self.filled.next_multiple_of(if bytes >= LARGE { ALIGNMENT } else { word });
-        self.buffer[self.filled..start].fill(0);
-        self.filled = start;
-        self.label.offset + start as u64
+        // Both are powers of two.
+        let padding =
+            self.filled.wrapping_neg() & (if bytes >= LARGE { ALIGNMENT } else { word } - 1);
+        if padding > 0 {
+            self.buffer[self.filled..][..padding].fill(0);
+            self.filled += padding;
+        }
+        self.label.offset + self.filled as u64
     }
 
     /// Appends an array of `word`-byte numbers and returns its offset in the share. If this
     /// fails, what it has added is only padding.
     pub fn append(&mut self, array: &View, word: usize, rounding: Option<Rounding>) -> Result<u64> {
-        let bytes = rounding.map_or(array.bytes(), |rounding| rounding.bytes(array));
-        let (offset, mut copied) = (self.align(bytes, word), 0);
-        let uncached = bytes >= 16 << 10 && offset + bytes as u64 > CACHED_BYTES;
+        let offset =
+            self.align(rounding.map_or(array.bytes(), |rounding| rounding.bytes(array)), word);
+        self.copy(array, word, rounding).map(|()| offset)
+    }
+
+    fn copy(&mut self, array: &View, word: usize, rounding: Option<Rounding>) -> Result<()> {
+        let (bytes, mut copied) =
+            (rounding.map_or(array.bytes(), |rounding| rounding.bytes(array)), 0);
+        let uncached =
+            bytes >= 16 << 10 && self.label.offset + (self.filled + bytes) as u64 > CACHED_BYTES;
         while copied < bytes {
             if self.filled == MAX_BODY {
                 self.emit(Role::Data, 0)?;
@@ -86,7 +97,7 @@ impl ShareWriter {
             self.filled += length;
             copied += length;
         }
-        Ok(offset)
+        Ok(())
     }
 
     /// As [`Self::append`], without a copy if the array is large and lies in C order.
@@ -137,10 +148,13 @@ impl ShareWriter {
         (std::mem::take(&mut self.buffer), self.backlog.clone())
     }
 
-    pub fn end(&mut self, manifest: &[u8]) -> Result<()> {
+    /// The manifest comes in two pieces.
+    pub fn end(&mut self, head: &[u8], rest: &[u8]) -> Result<()> {
         self.release_borrowed();
-        self.append(&View::of_bytes(manifest), 1, None)?;
-        self.emit(Role::End, manifest.len() as u32)?;
+        for piece in [head, rest] {
+            self.copy(&View::of_bytes(piece), 1, None)?;
+        }
+        self.emit(Role::End, (head.len() + rest.len()) as u32)?;
         (self.label.serial, self.label.offset) = (self.label.serial + 1, 0);
         Ok(())
     }

@@ -8,11 +8,10 @@ use std::{
 
 use fluxline_link::{protocol::Stats, sender::Outbox};
 use fluxline_model::{
-    Attrs, Closing, Error, Launch, Manifest, Opening, Outcome, Put, Result, Stamp, fail,
+    Attrs, Closing, Error, Launch, Opening, Outcome, Result, Stamp, fail,
     frame::Frame,
     host::{Process, nanoseconds, notice},
-    launch::{MAX_MANIFEST_BYTES, MAX_STEP},
-    record,
+    launch::{MAX_STEP, ManifestWriter},
     selection::Axis,
 };
 
@@ -44,9 +43,7 @@ pub struct Writer {
     delivery: Option<Delivery>,
     share: ShareWriter,
     declarations: Declarations,
-    puts: Vec<Put>,
-    manifest: Vec<u8>,
-    manifest_bytes: usize,
+    manifest: ManifestWriter,
     only_static_puts: bool,
     pub last_step: Option<u64>,
     closing: bool,
@@ -127,9 +124,7 @@ impl Writer {
             backlog,
             delivery: Some(delivery),
             declarations: Declarations::new(options.reduce.clone()),
-            puts: Vec::new(),
-            manifest: Vec::new(),
-            manifest_bytes: 0,
+            manifest: ManifestWriter::default(),
             only_static_puts: true,
             last_step,
             closing: false,
@@ -218,13 +213,6 @@ impl Writer {
         let serial = self.share.label.serial;
         let declared =
             self.declarations.declare(name, &array, description, serial).map_err(about)?;
-        let size = declared.encoded.len() + 64 + 27 * array.count.len();
-        if self.manifest_bytes + size > MAX_MANIFEST_BYTES {
-            fail!(
-                Invalid,
-                "cannot put {name:?}: a step is limited to 64 MiB of names and attributes; end it"
-            );
-        }
         let Array { mut view, dtype, mut count, mut placement } = array;
         let (placed, is_static) = (discriminant(&placement), declared.variable.is_static);
         let reduction = declared.reduction.as_ref();
@@ -235,7 +223,15 @@ impl Writer {
                 (count, placement) =
                     (sample.axes.iter().map(Axis::count).collect(), sample.placement);
             }
-            let offset = match reduction.and_then(|reduction| reduction.rounding(dtype)) {
+            let rounding = reduction.and_then(|reduction| reduction.rounding(dtype));
+            let entry = declared.entry(count, placement)?;
+            if !self.manifest.has_room(entry) {
+                fail!(
+                    Invalid,
+                    "cannot put {name:?}: a step is limited to 64 MiB of names and attributes; end it"
+                );
+            }
+            let offset = match rounding {
                 // SAFETY: the caller keeps the array until the loans are back.
                 None if borrow => unsafe { self.share.borrow(&view, dtype.word()) },
                 None => self.share.append(&view, dtype.word(), None),
@@ -243,9 +239,8 @@ impl Writer {
                     self.share.append(&view, rounding.word(), Some(rounding)).map_err(about)
                 }
             }?;
-            self.manifest_bytes += size;
             self.only_static_puts &= is_static;
-            self.puts.push(Put { variable: declared.encoded.clone(), count, placement, offset });
+            self.manifest.add(entry, offset);
         }
         declared.last_put = Some((serial, placed));
         for_copy.map_or(Ok(()), |(array, how)| self.with_copy(|copy| copy.put(name, array, how)))
@@ -284,16 +279,11 @@ impl Writer {
     }
 
     fn end(&mut self, stamp: Stamp) -> Result<()> {
-        let manifest = Manifest { stamp, puts: std::mem::take(&mut self.puts) };
-        self.manifest.clear();
-        let ended = record::encode_compact(&manifest, &mut self.manifest)
-            .and_then(|()| self.share.end(&self.manifest));
+        let (head, puts) = self.manifest.encode(stamp)?;
         // An interrupted step can still be ended.
-        self.puts = manifest.puts;
-        ended?;
-        self.puts.clear();
-        (self.manifest_bytes, self.only_static_puts, self.last_step) =
-            (0, true, Some(stamp.number));
+        self.share.end(&head, puts)?;
+        self.manifest.clear();
+        (self.only_static_puts, self.last_step) = (true, Some(stamp.number));
         Ok(())
     }
 
@@ -322,7 +312,7 @@ impl Writer {
             // The writer that resumes this work will put them again.
             let resumed_later = outcome == Outcome::Paused && self.opening.launch.resume.is_some();
             let ended = self.last_step;
-            if !self.puts.is_empty() && !abandon && !resumed_later && !shared {
+            if !self.manifest.is_empty() && !abandon && !resumed_later && !shared {
                 self.end_last_puts()?;
             }
             if let Some(name) =

@@ -7,10 +7,11 @@ use std::{
         Once, OnceLock,
         atomic::{AtomicU32, Ordering::Relaxed},
     },
+    thread::{self, JoinHandle},
     time::{Duration, SystemTime},
 };
 
-use crate::{Result, fail};
+use crate::{Result, error, fail};
 
 /// The longest that a caller's thread waits between two calls of [`check_interrupt`].
 pub const INTERRUPT_PERIOD: Duration = Duration::from_millis(100);
@@ -50,6 +51,32 @@ impl Process {
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Relaxed)
     }
+}
+
+/// Starts a thread that keeps out of the program's way.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let work = move || {
+        // A batch thread gets its fair share, but its waking never interrupts the program's `put`.
+        #[cfg(target_os = "linux")]
+        // SAFETY: the parameters are plain data, and zero is this policy's only priority.
+        unsafe {
+            libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed())
+        };
+        work();
+    };
+    // The program's signals must go to its own threads. A new thread inherits this one's mask.
+    // SAFETY: both sets are plain data, which these calls fill before they are read.
+    let started = unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+        let started = thread::Builder::new().name(format!("fluxline-{name}")).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        started
+    };
+    started.map_err(|cause| {
+        error!(Storage, "cannot start a thread ({cause}); raise the limit on processes")
+    })
 }
 
 /// Tells the user something on standard error, in one write so that ranks do not interleave.

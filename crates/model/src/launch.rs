@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Attrs, Result, fail, names, variable::validate_attrs};
+use crate::{Attrs, Result, fail, names, record, variable::validate_attrs};
 
 pub const MAX_RANKS: u32 = 1 << 24;
 /// Step numbers are stored as 64-bit signed integers, and the one after the last must fit too.
@@ -140,6 +140,60 @@ pub struct Put {
     pub placement: Placement,
     /// Where the values, in C order, begin in the share.
     pub offset: u64,
+}
+
+/// A [`Put`] in its encoded form, for any offset.
+pub struct EncodedPut(Vec<u8>);
+
+impl EncodedPut {
+    pub fn new(variable: Bytes, count: Vec<u64>, placement: Placement) -> Result<Self> {
+        let mut bytes = Vec::new();
+        // The largest offset takes the widest form, which ends the record with its eight bytes.
+        record::encode_compact(&Put { variable, count, placement, offset: u64::MAX }, &mut bytes)?;
+        bytes.truncate(bytes.len() - 8);
+        Ok(Self(bytes))
+    }
+}
+
+/// Encodes a [`Manifest`] put by put, so that one like the last step's costs only a copy.
+#[derive(Default)]
+pub struct ManifestWriter {
+    puts: Vec<u8>,
+    count: u32,
+}
+
+impl ManifestWriter {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    #[inline]
+    pub fn has_room(&self, put: &EncodedPut) -> bool {
+        self.puts.len() + put.0.len() + 64 <= MAX_MANIFEST_BYTES
+    }
+
+    #[inline]
+    pub fn add(&mut self, put: &EncodedPut, offset: u64) {
+        self.puts.extend_from_slice(&put.0);
+        self.puts.extend_from_slice(&offset.to_be_bytes());
+        self.count += 1;
+    }
+
+    /// The manifest, in two pieces.
+    pub fn encode(&self, stamp: Stamp) -> Result<(Vec<u8>, &[u8])> {
+        /// MessagePack's marker of an array with a 32-bit length.
+        const LONG_ARRAY: u8 = 0xdd;
+        let mut head = Vec::with_capacity(48);
+        record::encode_compact(&Manifest { stamp, puts: Vec::new() }, &mut head)?;
+        head.pop();
+        head.extend([LONG_ARRAY].into_iter().chain(self.count.to_be_bytes()));
+        Ok((head, &self.puts))
+    }
+
+    pub fn clear(&mut self) {
+        self.puts.clear();
+        self.count = 0;
+    }
 }
 
 /// The tail of a share, which is one rank's bytes of one step. It says what the rest holds.

@@ -2,14 +2,19 @@
 
 use std::marker::PhantomData;
 
+use smallvec::SmallVec;
+
 use crate::{selection::Axis, streaming};
+
+/// Inline, as an allocation would be much of a small put's cost.
+type Axes = SmallVec<[(usize, isize); 3]>;
 
 /// A borrowed array in the caller's memory.
 #[derive(Clone)]
 pub struct View<'a> {
     origin: *const u8,
     /// Length and stride in bytes, with axes that continue one another merged.
-    axes: Vec<(usize, isize)>,
+    axes: Axes,
     size: usize,
     /// Bytes per number if their order must be reversed, else 1.
     swap: usize,
@@ -30,6 +35,7 @@ impl<'a> View<'a> {
     /// # Safety
     /// For `'a`, `size` bytes must be readable at every element that `shape` and `strides`
     /// (in bytes) reach from `origin`.
+    #[inline]
     pub unsafe fn new(
         origin: *const u8,
         shape: &[usize],
@@ -37,7 +43,7 @@ impl<'a> View<'a> {
         size: usize,
         swap: usize,
     ) -> Self {
-        let mut axes: Vec<(usize, isize)> = Vec::new();
+        let mut axes = Axes::new();
         for (&length, &stride) in shape.iter().zip(strides).filter(|(length, _)| **length != 1) {
             match axes.last_mut() {
                 Some(outer) if outer.1 == stride * length as isize => {
@@ -49,11 +55,13 @@ impl<'a> View<'a> {
         Self { origin, axes, size, swap, borrow: PhantomData }
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.axes.iter().map(|axis| axis.0).product::<usize>() * self.size
     }
 
     /// The array's own bytes, if they lie in little-endian C order already.
+    #[inline]
     pub fn as_bytes(&self) -> Option<&'a [u8]> {
         let adjacent = match self.axes[..] {
             [] => true,
@@ -107,6 +115,9 @@ impl<'a> View<'a> {
 
     /// Fills `out` with the bytes from `offset` on, as they lie in little-endian C order.
     pub fn copy_to(&self, offset: usize, out: &mut [u8]) {
+        if let Some(bytes) = self.as_bytes() {
+            return out.copy_from_slice(&bytes[offset..][..out.len()]);
+        }
         assert!(offset + out.len() <= self.bytes());
         if out.is_empty() {
             return;

@@ -61,6 +61,7 @@ impl Dtype {
     }
 
     /// Bytes per number: the unit of byte order and of shuffling.
+    #[inline]
     pub fn word(self) -> usize {
         match self.class {
             Class::Text | Class::Bytes => 1,
@@ -227,6 +228,7 @@ impl Variable {
         validate_attrs(&self.attrs)
     }
 
+    #[inline]
     pub fn validate_shape(&self, shape: &[u64]) -> Result<()> {
         if !self.dims.is_empty() && self.dims.len() != shape.len() {
             fail!(Invalid, "dims {:?} do not fit shape {shape:?}; name every axis", self.dims);

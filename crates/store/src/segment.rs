@@ -157,6 +157,16 @@ impl Pages {
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        // On AMD's processors the kernel copies four times slower to just past the file's place in
+        // a page, which is where malloc puts large arrays. So read further on, and move it back.
+        const SHIFT: usize = 64;
+        let past = (out.as_ptr() as u64).wrapping_sub(offset) % 4096;
+        if (1..32).contains(&past) && out.len() > 4096 {
+            let most = out.len() - SHIFT;
+            self.read_at(offset, &mut out[SHIFT..])?;
+            out.copy_within(SHIFT.., 0);
+            return self.read_at(offset + most as u64, &mut out[most..]);
+        }
         let name = &self.segment.file;
         match &self.held {
             Some(file) => file.read_exact_at(out, offset),

@@ -11,13 +11,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fluxline_model::{Opening, Result, frame::Frame, host::notice, sync::Mutex};
+use fluxline_model::{
+    Opening, Result,
+    frame::Frame,
+    host::{notice, spawn},
+    sync::Mutex,
+};
 use fluxline_store::{disk::create_folder, naming::Part};
 
 use super::ward::{Claim, Reports};
 use crate::{
     Options,
-    courier::spawn,
     landing::{Allowance, Landing, Pace},
 };
 

@@ -18,7 +18,12 @@ use std::{
 };
 
 use fluxline_link::protocol::WRITER_PATIENCE;
-use fluxline_model::{OnPath, Result, error, fail, frame::Frame, host::notice, sync::Mutex};
+use fluxline_model::{
+    OnPath, Result, error, fail,
+    frame::Frame,
+    host::{notice, spawn},
+    sync::Mutex,
+};
 
 use super::{
     crew::{Crews, Message},
@@ -26,11 +31,7 @@ use super::{
     ring::{self, Ring},
     ward::{Claim, Reports, take_frames},
 };
-use crate::{
-    Target,
-    courier::{Role, spawn},
-    delivery::Delivery,
-};
+use crate::{Target, courier::Role, delivery::Delivery};
 
 /// How long an agent that is told to stop goes on sending, before it spools the rest.
 const LAST_SEND: Duration = Duration::from_secs(2);
