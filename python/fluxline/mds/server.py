@@ -35,7 +35,7 @@ class EvaluationError(InvalidError):
 
 def require_mdsthin() -> None:
     if importlib.util.find_spec("mdsthin") is None:
-        raise InvalidError("MDSplus needs the package mdsthin: pip install 'fluxline[mds]'")
+        raise InvalidError("MDSplus needs the package mdsthin: pip install mdsthin")
 
 
 def succeeded(status: Any) -> bool:
