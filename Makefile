@@ -40,11 +40,13 @@ bench: .venv/extra-bench $(LIBRARY)
 	"$(VENV)/bin/python" bench/steps.py
 	"$(VENV)/bin/python" bench/shot.py
 	"$(VENV)/bin/python" bench/remote.py
+	"$(VENV)/bin/python" bench/view.py
 
 # WAN is the path of a link emulator: see bench/wan.py.
 bench-wan: .venv/extra-bench $(LIBRARY)
 	"$(VENV)/bin/python" bench/wan.py --wan "$(WAN)"
 	"$(VENV)/bin/python" bench/streaming.py --wan "$(WAN)"
+	"$(VENV)/bin/python" bench/remote.py far --wan "$(WAN)"
 
 library: $(LIBRARY)
 

@@ -141,8 +141,9 @@ impl<O: Origin> Ahead<O> {
         }
         for batch in batches {
             let shared = self.shared.clone();
-            let thread = std::thread::Builder::new().name("fluxline-ahead".to_owned());
-            if state.threads < MOST_LINES && thread.spawn(move || shared.work()).is_ok() {
+            if state.threads < MOST_LINES
+                && fluxline_model::host::spawn("ahead", move || shared.work()).is_ok()
+            {
                 state.threads += 1;
             }
             match state.threads {

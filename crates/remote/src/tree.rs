@@ -142,7 +142,7 @@ impl Remote {
         } else if age >= lease / 2 && !self.confirming.swap(true, Relaxed) {
             let remote = self.clone();
             // If this fails the lease runs out, and the reader asks for itself.
-            let _ = std::thread::Builder::new().spawn(move || {
+            let _ = fluxline_model::host::spawn("confirm", move || {
                 let _ = remote.ask(&Question::Version {}, &|| Ok(()));
                 remote.confirming.store(false, Relaxed);
             });
