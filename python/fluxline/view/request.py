@@ -19,6 +19,8 @@ _MOST_BYTES = 2_500_000
 """Of one image, from the hub."""
 _BYTES_PER_BIN = 16
 _LOG_RANGE = 1e-12
+_LARGEST = 1e300
+"""Beyond it, the length of a scale could overflow."""
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Request:
         if found is None:
             wanted = "positive number for a log scale" if log and bounds(*values) else "number"
             self.notes.append(f"There is no {wanted} here: nothing but NaN, infinity or holes.")
-        low, high = found or (1, 10)
+        low, high = np.clip(found or (1, 10), -_LARGEST, _LARGEST).tolist()
         if found and log and is_spectrum:
             # The deepest dips of the noise would take up most of the colours.
             low = min(float(np.percentile(values[0][values[0] > 0], 10)), high)

@@ -5,6 +5,7 @@ import { byId, element, showAttrs, showControls, showRuns, showVariables } from 
 import { followPointer } from "./pointer.js";
 
 const FRAME_MS = 50;
+const PATIENCE_MS = 1000;
 const RETRY_MS = 1000;
 const LISTING_MS = 1500;
 const GONE = "`fluxline watch` does not answer. If it has ended, start it again and open its new link.";
@@ -169,7 +170,9 @@ async function keepDrawing() {
     while (!isStale || !view.has("run") || document.hidden) await new Promise((done) => (wake = done));
     isStale = false;
     const pause = sleep(FRAME_MS);
+    const slow = setTimeout(() => (byId("notes").textContent = "Reading…"), PATIENCE_MS);
     await drawOnce().catch((error) => say(error.message));
+    clearTimeout(slow);
     await pause;
   }
 }
