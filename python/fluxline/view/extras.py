@@ -10,4 +10,4 @@ def require(module: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise InvalidError(f"{purpose} need an extra: pip install 'fluxline[render]'") from None
+        raise InvalidError(f"{purpose} need more: pip install av scikit-image") from None
