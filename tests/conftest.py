@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import HealthCheck, settings
 from processes import FLUXLINE, Server
 
 pytest_plugins = ["mds_shots"]
+
+# A shell starts background jobs with SIGINT ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

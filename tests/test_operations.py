@@ -68,10 +68,7 @@ def test_only_health_needs_no_token(hub):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_seals_what_is_complete_and_exits_cleanly(servers, monkeypatch, number):
-    # A shell starts background jobs with SIGINT ignored, and children inherit that.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     hub = servers("hub")
-    signal.signal(signal.SIGINT, previous)
     monkeypatch.setenv("FLUXLINE_INVITE", str(hub.invite))
     with fluxline.Writer(f"{hub.url}/run") as out:
         put_steps(out, range(3))

@@ -74,7 +74,8 @@ def test_the_particle_code_rings_at_the_sound_frequency(installed, tmp_path):  #
     run("cmake", "--build", tmp_path / "build")
     for ranks, steps in (2, 20), (1, 40):
         places = [tmp_path / "out", steps, tmp_path / "checkpoints"]
-        run(*mpiexec("mpifort", ranks), tmp_path / "build/pic", *places)
+        done = run(*mpiexec("mpifort", ranks), tmp_path / "build/pic", *places)
+        assert "cannot put" not in done.stderr
 
     out = fluxline.open(tmp_path / "out")
     assert out.steps.tolist() == list(range(0, 41, 2))

@@ -83,8 +83,8 @@ def test_virtual_dataset_without_its_source_is_not_zeros(path):
 
 def test_missing_filter_is_named(path):
     with h5py.File(path, "w") as file:
-        file.create_dataset("v", (99,), "f4", compression=32001, allow_unknown_filter=True)
-    assert "filter 32001" in refusal(path, rate=1)
+        file.create_dataset("v", (99,), "f4", compression=511, allow_unknown_filter=True)
+    assert "filter 511" in refusal(path, rate=1)
 
 
 def test_hdf5_is_read_despite_a_lock(path):

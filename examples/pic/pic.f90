@@ -157,15 +157,15 @@ contains
 
   subroutine put_step()
     real(dp) :: kinetic
+    real(dp), allocatable :: fast(:, :)
     integer :: first, last
     first = nzeta * rank / ranks + 1
     last = nzeta * (rank + 1) / ranks
     call fluxline_put(out, "phi", phi(1:ntheta, :, first:last), shape=[ntheta, nr, nzeta], &
                       start=[1, 1, first], dims="theta, r, zeta", coords="R, Z", units="Te/e")
     ! No rank knows how many of the others' ions are fast.
-    call fluxline_put(out, "fast_ions", ions(:, pack([(k, k = 1, size(ions, 2))], &
-                                                     abs(ions(SPEED, :)) > amplitude / 2)), &
-                      append=.true., dims="quantity, ion")
+    fast = ions(:, pack([(k, k = 1, size(ions, 2))], abs(ions(SPEED, :)) > amplitude / 2))
+    call fluxline_put(out, "fast_ions", fast, append=.true., dims="quantity, ion")
     call MPI_Reduce(sum(ions(SPEED, :)**2) / (2 * total), kinetic, 1, MPI_DOUBLE_PRECISION, &
                     MPI_SUM, 0, MPI_COMM_WORLD)
     if (rank == 0) then

@@ -48,13 +48,15 @@ def _remaining_axes(picks: Sequence[Pick], rest: Sequence[Any]) -> list[bool]:
             stays += [True] * (len(picks) - len(rest) + 1)
         elif isinstance(item, int):
             stays.append(False)
-        elif (
-            isinstance(item, slice) and item.step == 1 or np.array_equal(item, range(np.size(item)))
-        ):
+        elif item.step == 1 if isinstance(item, slice) else _rises(item):
             stays.append(True)
         else:
             raise InvalidError("an envelope's index is integers, and slices or lists that rise")
     return stays + [True] * (len(picks) - len(stays))
+
+
+def _rises(order: Any) -> bool:
+    return np.array_equal(order, range(np.size(order)))
 
 
 def _pieces(lengths: Sequence[int]) -> Iterator[tuple[range, ...]]:

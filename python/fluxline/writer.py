@@ -138,7 +138,7 @@ class Writer:
         a global array with that array's `shape` and the block's `start`, or can `append` it along
         the first axis. If `borrow`, nothing is copied: leave the array unchanged until `flush()`.
         """
-        undescribed = dims is coords is cells is units is static is attrs is None
+        undescribed = dims is coords is cells is units is None and static is None and attrs is None
         placed = append or borrow or not (shape is start is None)
         if undescribed and not placed and self._writer.put_plain(name, value):
             return
@@ -148,7 +148,7 @@ class Writer:
             array = storable(value, repr(name), pad_text=not static)
         described = within = None
         if not undescribed:
-            given = None if attrs is cells is None else self._attributes(name, attrs, cells)
+            given = None if attrs is None and cells is None else self._attributes(name, attrs, cells)
             described = (_names(dims), units, _names(coords), static, given)
         if not (shape is start is None):
             if shape is None or start is None or append:

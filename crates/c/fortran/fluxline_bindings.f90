@@ -192,6 +192,7 @@ contains
     type(located), intent(in) :: array
     integer, intent(inout) :: status
     if (status == FLUXLINE_OK .and. any(array%count(:array%ndim) < 0)) &
-      status = refuse("the size of an array declared with * is unknown; give a section of it")
+      status = refuse("the size of an array declared with * is unknown; give a section of it. " // &
+                      "gfortran passes an empty expression alike; assign that to a variable first")
   end subroutine
 end module
