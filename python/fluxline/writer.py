@@ -4,11 +4,12 @@ import atexit
 import json
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import wraps
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -45,6 +46,20 @@ class Stats:
     connections: int
     compression: str
     problem: str | None
+
+
+_Put = TypeVar("_Put", bound=Callable[..., None])
+
+
+def _quick_when_plain(put: _Put) -> _Put:
+    """Filling in the defaults of `put`'s keywords would cost a third of a small call."""
+
+    @wraps(put)
+    def quick(self: "Writer", name: str, value: object, **how: object) -> None:
+        if how or not self._writer.put_plain(name, value):
+            put(self, name, value, **how)
+
+    return cast(_Put, quick)
 
 
 class Writer:
@@ -115,6 +130,7 @@ class Writer:
         self._process = os.getpid()
         _unclosed.add(self)
 
+    @_quick_when_plain
     def put(
         self,
         name: str,
@@ -138,16 +154,12 @@ class Writer:
         a global array with that array's `shape` and the block's `start`, or can `append` it along
         the first axis. If `borrow`, nothing is copied: leave the array unchanged until `flush()`.
         """
-        undescribed = dims is coords is cells is units is None and static is None and attrs is None
-        placed = append or borrow or not (shape is start is None)
-        if undescribed and not placed and self._writer.put_plain(name, value):
-            return
         if type(value) is np.ndarray and value.dtype.kind in "fiucb":
             array = (value, False)
         else:
             array = storable(value, repr(name), pad_text=not static)
         described = within = None
-        if not undescribed:
+        if not (dims is coords is cells is units is None and static is None and attrs is None):
             given = None if attrs is None and cells is None else self._attributes(name, attrs, cells)
             described = (_names(dims), units, _names(coords), static, given)
         if not (shape is start is None):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import hdf5plugin  # noqa: F401  Registers the filters that h5py lacks.
 import numpy as np
 from numpy.typing import NDArray
 
@@ -176,8 +177,6 @@ def obstacle(dataset: h5py.Dataset) -> str | None:
 def _missing_filter(dataset: h5py.Dataset) -> str | None:
     creation = dataset.id.get_create_plist()
     for code, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
-        if not h5py.h5z.filter_avail(code):
-            import hdf5plugin  # noqa: F401  Registers the filters that h5py lacks.
         if not h5py.h5z.filter_avail(code):
             label = f"{code} {to_text(name)}".strip()
             return f"it needs HDF5 filter {label}: set HDF5_PLUGIN_PATH to that plugin's folder"
