@@ -160,7 +160,9 @@ class Writer:
             array = storable(value, repr(name), pad_text=not static)
         described = within = None
         if not (dims is coords is cells is units is None and static is None and attrs is None):
-            given = None if attrs is None and cells is None else self._attributes(name, attrs, cells)
+            given = (
+                None if attrs is None and cells is None else self._attributes(name, attrs, cells)
+            )
             described = (_names(dims), units, _names(coords), static, given)
         if not (shape is start is None):
             if shape is None or start is None or append:
