@@ -6,13 +6,16 @@ use std::{
     fs::File,
     io,
     ops::{Deref, DerefMut, Range},
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc,
+        atomic::{AtomicPtr, Ordering::SeqCst},
+    },
 };
 
 use bytes::Bytes;
 use memmap2::{MmapMut, MmapOptions};
 
-use crate::{Result, error, frame::MAX_BODY, sync::Mutex};
+use crate::{Result, error, frame::MAX_BODY, host::Process, sync::Mutex};
 
 /// Smaller bodies get an allocation of their own size instead of a whole buffer.
 pub const LARGE: usize = 256 << 10;
@@ -67,8 +70,16 @@ pub struct Pool {
 impl Pool {
     /// The process's pool for reading frames back. One for each reader would add up.
     pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Pool> = LazyLock::new(Pool::default);
-        &SHARED
+        static SHARED: AtomicPtr<(Process, Pool)> = AtomicPtr::new(std::ptr::null_mut());
+        // SAFETY: it is null, or was leaked below and is never changed.
+        let known = unsafe { SHARED.load(SeqCst).as_ref() };
+        // A forked child may find its parent's locked.
+        let (_, pool) = known.filter(|known| known.0.is_current()).unwrap_or_else(|| {
+            let made: &'static _ = Box::leak(Box::new((Process::current(), Pool::default())));
+            SHARED.store(std::ptr::from_ref(made).cast_mut(), SeqCst);
+            made
+        });
+        pool
     }
 
     /// [`MAX_BODY`] bytes, holding whatever the last user left.

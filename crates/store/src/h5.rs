@@ -30,7 +30,9 @@ static LOCK: Mutex<()> = Mutex::new(());
 thread_local!(static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) });
 
 /// A fork waits until HDF5 is idle. Else the child would find it locked, and halfway through a call.
-fn guard_against_forks() {
+///
+/// Call it before starting a thread that will use HDF5: a fork that has begun would miss it.
+pub fn guard_against_forks() {
     unsafe extern "C" fn before() {
         FORKING.set(Some(LOCK.lock()));
     }

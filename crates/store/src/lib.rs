@@ -15,3 +15,5 @@ pub mod segment;
 mod skeleton;
 mod summaries;
 pub mod write;
+
+pub use h5::guard_against_forks;
