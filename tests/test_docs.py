@@ -1,27 +1,77 @@
-"""The Python examples in the manual run as they are written."""
+"""Every example in the manual runs as it is written, and every link leads somewhere."""
 
+import importlib
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from manual import ROOT, Page, parse
+from native import installed  # noqa: F401
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = {path.stem for path in Path(__file__).with_name("pages").glob("*.py")}
+PENDING = (
+    "c copying diagnostics executors files hub idl mdsplus pipelines signals simulations viewing"
+)
+
+
+def name_of(path):
+    return path.stem.lower().replace("-", "_")
+
+
+@pytest.mark.parametrize("path", PAGES, ids=name_of)
+def test_page(path, request):
+    if name_of(path) in set(PENDING.split()) - GUIDES:
+        pytest.skip("its examples run elsewhere")
+    with Page(path, request) as page:
+        if name_of(path) in GUIDES:
+            importlib.import_module(f"pages.{name_of(path)}").follow(page)
+        else:
+            page.run()
+        page.finish()
+
+
+def test_no_guide_has_outlived_its_page():
+    assert set(map(name_of, PAGES)) >= GUIDES
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{n}.md" for n in ("python", "checkpoints", "reduction"))]
+    ("block", "complaint"),
+    [
+        ("python\n1 / 0", "ZeroDivisionError"),
+        ("sh\nfalse\ntrue", "failed: false"),
+        ("sh\nfluxline ls https://example.org/run", "not this test's"),
+        ("text\nfluxline ls", "neither run nor listed"),
+        ("toml\n# idle.toml", "nothing that ran names"),
+    ],
 )
-def test_the_examples_run(page, tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    command = [sys.executable, "-c", "\n".join(examples)]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def test_a_wrong_or_idle_example_is_noticed(block, complaint, tmp_path, request):
+    (path := tmp_path / "page.md").write_text(f"```{block}\n```\n")
+    with Page(path, request) as page, pytest.raises(AssertionError, match=complaint):
+        page.run()
+        page.finish()
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for link in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
+def anchors(path):
+    """As GitHub makes them from the headings."""
+    tokens = parse(path)
+    titles = [tokens[n + 1].content for n, each in enumerate(tokens) if each.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(path):
+    parts = [part for token in parse(path) for part in token.children or []]
+    found = [part.attrs.get("href") or part.attrs.get("src") for part in parts]
+    return [link for link in found if link and "://" not in link]
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for path in PAGES:
+        for link in links(path):
+            file, _, anchor = link.partition("#")
+            target = path.parent / (file or path.name)
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{path.name}: {link}")
+    assert not broken
