@@ -1,5 +1,8 @@
 """The errors that Fluxline raises, grouped by what the caller can do about them."""
 
+import errno
+import os
+
 
 class FluxlineError(Exception):
     """Base of every error below. The message names the cause and the remedy."""
@@ -42,3 +45,23 @@ class SilenceError(FluxlineError, TimeoutError):
 
 class RunFailedError(FluxlineError):
     """The program that wrote a followed run left by an exception."""
+
+
+_REMEDIES = {
+    errno.ENOENT: "Check the path.",
+    errno.EISDIR: "Give the path of a file.",
+    **dict.fromkeys([errno.ENOTDIR, errno.EEXIST], "A file is in the way: check the path."),
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Free some space there."),
+    **dict.fromkeys(
+        [errno.EACCES, errno.EPERM, errno.EROFS], "Check its permissions or choose another place."
+    ),
+}
+
+
+def file_error(cause: OSError, failure: str) -> FluxlineError:
+    """The system's error with a remedy. `failure` is as in "Cannot read shot.h5"."""
+    code = cause.errno or 0
+    # HDF5 puts a page of its own details where the system's few words belong.
+    reason = os.strerror(code) if code > 0 else cause
+    kind = NotFoundError if code == errno.ENOENT else StorageError
+    return kind(f"{failure}: {reason}. {_REMEDIES.get(code, '')}".rstrip())

@@ -1,6 +1,7 @@
 """Running a hub or a relay inside a Python process."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any, Self
@@ -8,9 +9,9 @@ from typing import Any, Self
 from fluxline import _core
 from fluxline.config import read_config
 from fluxline.errors import InvalidError
-from fluxline.values import Path, option_texts
+from fluxline.places import DEFAULT_LISTEN
 
-DEFAULT_LISTEN = "127.0.0.1:7433"
+Path = str | os.PathLike[str]
 
 
 def _workers(
@@ -58,7 +59,11 @@ class Hub:
         if (certificate is None) != (key is None) or (host and certificate is None):
             raise InvalidError("a site's certificate needs both --certificate and --key")
         site = None if certificate is None or key is None else (certificate, key, host)
-        forward = (forward_to, forward_invites, option_texts(**options)) if forward_to else None
+        forward = None
+        if forward_to:
+            from fluxline.values import option_texts  # It loads NumPy, which a hub does not need.
+
+            forward = (forward_to, forward_invites, option_texts(**options))
         workers = _workers(read_config(config))
         self._server = _core.Server((root, listen, log), invite, site, forward, workers)
         self.url = f"https://{self._server.address}"

@@ -2,6 +2,8 @@
 
 import os
 
+DEFAULT_LISTEN = "127.0.0.1:7433"
+
 
 def place(target: str) -> str:
     """One spelling of a target, which holds in any working directory."""

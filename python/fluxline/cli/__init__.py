@@ -1,60 +1,49 @@
-"""The `fluxline` command. Commands import what they need when they run, so that help is quick."""
+"""The `fluxline` command: how it starts and ends. `app.py` lists the commands."""
 
-import signal
 import sys
+from typing import NoReturn
 
-import typer
-
-from fluxline.cli import (
-    access,
-    agent,
-    analyze,
-    convert,
-    demo,
-    get,
-    render,
-    runs,
-    send,
-    serve,
-    spools,
-    watch,
-)
-from fluxline.errors import FluxlineError
-
-app = typer.Typer(
-    help="Stream arrays from a simulation or diagnostic, land them as HDF5, analyse them live.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-for command in (
-    demo.demo,
-    serve.serve,
-    access.login,
-    send.send,
-    analyze.analyze,
-    watch.watch,
-    render.render,
-    runs.ls,
-    spools.status,
-    runs.export,
-    get.get,
-    convert.convert,
-    runs.verify,
-    spools.drain,
-    serve.relay,
-    agent.agent,
-):
-    app.command()(command)
-app.add_typer(access.token, name="token")
+from fluxline.cli.process import INTERRUPTED, Interrupts, outlive_readers
+from fluxline.errors import FluxlineError, file_error
 
 
-def main() -> None:
-    # A batch system ends a job with SIGTERM. It gets the same orderly exit as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def main() -> NoReturn:
+    interrupts = Interrupts()
     try:
-        app(prog_name="fluxline")
-    except (FluxlineError, OSError, MemoryError) as error:
-        sys.exit(f"fluxline: {error}")
+        try:
+            interrupts.catch()
+            outlive_readers()
+            from fluxline.cli.app import app
+
+            app(prog_name="fluxline")
+        finally:
+            interrupts.release()
+    except (KeyboardInterrupt, Exception) as error:
+        # Libraries turn an interruption into errors of their own, such as a failed import.
+        if interrupts.has_come or isinstance(error, KeyboardInterrupt):
+            _fail("Interrupted.", INTERRUPTED)
+        if (message := _explanation(error)) is None:
+            raise
+        _fail(f"fluxline: {message}", 1)
+    sys.exit()
+
+
+def _explanation(error: Exception) -> str | None:
+    """None for a fault in Fluxline itself."""
+    if isinstance(error, FluxlineError):
+        return str(error)
+    if isinstance(error, OSError):
+        path = error.filename2 or error.filename
+        return str(file_error(error, f"Cannot use {path}" if path else "Cannot go on"))
+    if isinstance(error, MemoryError):
+        return f"Out of memory. Ask for less at once, or use a larger machine. {error}".rstrip()
+    if isinstance(error, UnicodeEncodeError):
+        return f"The name {error.object!a} is not in UTF-8. Rename it, or link to it."
+    return None
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    from fluxline.cli.display import say
+
+    say(message)
+    sys.exit(status)

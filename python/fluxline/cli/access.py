@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from fluxline import _core
 from fluxline.cli.display import table
 from fluxline.errors import InvalidError
 
@@ -17,6 +16,8 @@ Root = Annotated[Path, Argument(help="The folder that the hub or relay was start
 
 def login(invite: Annotated[Path, Argument(help="The invite file from the hub.")]) -> None:
     """Remember a hub's invite, so that your programs can use that hub."""
+    from fluxline import _core
+
     print(f"Logged in. The invite is kept in {_core.login(invite)}")
 
 
@@ -31,6 +32,8 @@ def create(
     name: Annotated[str | None, Option(help="For the log. By default, the file's name.")] = None,
 ) -> None:
     """Make a token and write its invite."""
+    from fluxline import _core
+
     if not (read or write):
         raise InvalidError("say what the token may do: --read, --write or both")
     made = _core.create_token(root, invite, name or invite.stem, (read, write), prefix, expires)
@@ -40,6 +43,8 @@ def create(
 @token.command("list")
 def list_tokens(root: Root) -> None:
     """List the tokens."""
+    from fluxline import _core
+
     rows = [
         (t["id"], t["name"], t["access"], f"/{t['prefix']}", (t["expires"] or "never")[:19])
         for t in json.loads(_core.list_tokens(root))
@@ -48,7 +53,11 @@ def list_tokens(root: Root) -> None:
 
 
 @token.command()
-def revoke(root: Root, token_id: Annotated[str, Argument(metavar="ID")]) -> None:
+def revoke(
+    root: Root, token_id: Annotated[str, Argument(metavar="ID", help="As `token list` shows it.")]
+) -> None:
     """End a token at once, also for the streams that are using it."""
+    from fluxline import _core
+
     _core.revoke_token(root, token_id)
     print(f"Revoked token {token_id}.")

@@ -1,13 +1,13 @@
 """`fluxline agent`."""
 
 import os
-import time
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from fluxline import _core
+from fluxline.cli.display import wait_for_interrupt
 from fluxline.errors import InvalidError
 
 
@@ -22,6 +22,8 @@ def agent(
     ] = None,
 ) -> None:
     """Write and send for all the ranks of this node, on a core of its own."""
+    from fluxline import _core
+
     where = ""
     # macOS cannot tie a process to a core.
     if hasattr(os, "sched_setaffinity"):
@@ -31,12 +33,10 @@ def agent(
             raise InvalidError(f"--core {core}: this process may use only the cores {allowed}")
         os.sched_setaffinity(0, {core})
         where = f" on core {core}"
-    running = _core.Agent(socket.absolute())
+    socket = Path(str(socket).strip()).absolute()
+    running = _core.Agent(socket)
     try:
-        print(f"Agent{where}. To use it: export FLUXLINE_AGENT={socket.absolute()}", flush=True)
-        while True:
-            time.sleep(0.2)
-    except KeyboardInterrupt:
-        pass
+        print(f"Agent{where}. To use it: export FLUXLINE_AGENT={shlex.quote(str(socket))}")
+        wait_for_interrupt()
     finally:
         running.stop()

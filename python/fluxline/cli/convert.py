@@ -5,13 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fluxline.cli.display import printable, progress, say, size
+from fluxline.cli.display import on_interrupt, printable, progress, say, size
 from fluxline.errors import InvalidError
 from fluxline.reporting import counted
 
 _SHOT = "mdsplus://HOST:PORT/TREE/SHOT"
 
 
+@on_interrupt()
 def convert(
     source: Annotated[str, Argument(help=f"An HDF5 file, {_SHOT}, or a tree on a hub.")],
     target: Annotated[str, Argument(help=f"A new {_SHOT} for a file, or a file for a shot.")],

@@ -3,14 +3,34 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from fluxline.reporting import Advance
+
+RESUMABLE = "The same command goes on from here."
 
 
 def say(line: str) -> None:
     """A remark on work in hand goes to standard error, which leaves the output to results."""
     print("\n".join(map(printable, line.split("\n"))), file=sys.stderr)
+
+
+@contextmanager
+def on_interrupt(remedy: str = "") -> Iterator[None]:
+    """Says that Ctrl-C has ended the work, and what to do next. It also decorates a command."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Interrupted. {remedy}".rstrip())
+        raise
+
+
+def wait_for_interrupt() -> None:
+    """Returns at Ctrl-C, which is a server's regular end."""
+    with suppress(KeyboardInterrupt):
+        while True:
+            # A signal that another thread receives is handled only when this one wakes.
+            time.sleep(0.2)
 
 
 def size(count: float) -> str:
@@ -25,14 +45,20 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
+
+    def aligned(line: list[str]) -> str:
         cells = zip(line, widths, strict=True)
-        print("  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip())
+        return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip()
+
+    print("\n".join(map(aligned, lines)))
 
 
 def printable(value: object) -> str:
     """Stored text must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 @contextmanager

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fluxline.cli.display import printable, progress, say, size
+from fluxline.cli.display import RESUMABLE, on_interrupt, printable, progress, say, size
+from fluxline.cli.options import LaunchName
 
 
+@on_interrupt(RESUMABLE)
 def get(
     source: Annotated[str, Argument(help="The address of a file, an MDSplus tree or a run.")],
     to: Annotated[
@@ -27,7 +29,7 @@ def get(
         Option(metavar="DIM=LABELS", help="Or by label, as time=2.1:2.3; may be repeated."),
     ] = None,
     step: Annotated[int | None, Option(help="Take the variable from this step of a run.")] = None,
-    launch: Annotated[str | None, Option(help="One launch of a run, superseded or not.")] = None,
+    launch: LaunchName = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that exists.")] = False,
 ) -> None:
     """Fetch a file, a tree, a run or a slice.
@@ -40,8 +42,8 @@ def get(
     try:
         with progress("Fetching") as advance:
             path = fetch(source, to, part, launch, overwrite=overwrite, say=say, advance=advance)
-    except (KeyboardInterrupt, ConnectionError):
-        say("Interrupted. The same command goes on from here.")
+    except ConnectionError:
+        say(f"The connection failed. {RESUMABLE}")
         raise
     files = path.rglob("*") if path.is_dir() else [path]
     print(printable(f"Wrote {path} ({size(sum(file.stat().st_size for file in files))})."))

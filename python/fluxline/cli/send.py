@@ -5,10 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fluxline.cli.display import printable, progress, say, size
+from fluxline.cli.display import RESUMABLE, on_interrupt, printable, progress, say, size
+from fluxline.cli.options import RateLimit
 from fluxline.reporting import counted
 
 
+@on_interrupt(RESUMABLE)
 def send(
     source: Annotated[
         str, Argument(help="An HDF5, NumPy, MATLAB or IDL save file, or an MDSplus shot.")
@@ -42,9 +44,7 @@ def send(
         float | None,
         Option(metavar="FACTOR", help="Pace at this multiple of the instrument's speed."),
     ] = None,
-    rate_limit: Annotated[
-        str | None, Option(metavar="BYTES", help="The most to send in a second, such as 20MB.")
-    ] = None,
+    rate_limit: RateLimit = None,
     watch: Annotated[
         bool,
         Option("--watch", help="Watch the folder SOURCE, and send each file once it is whole."),
@@ -67,24 +67,20 @@ def send(
     from fluxline.sources.watching import Watcher
 
     def send_one(opened: Opened, run: str) -> None:
-        try:
-            with progress("Sending") as advance:
-                sent = stream(
-                    opened.recording,
-                    run,
-                    chunk=chunk,
-                    speed=1.0 if pace and speed is None else speed,
-                    identity=opened.identity,
-                    attrs=opened.attrs,
-                    say=say,
-                    advance=advance,
-                    rate_limit=rate_limit,
-                )
-        except KeyboardInterrupt:
-            say("Interrupted. The same command goes on from here.")
-            raise
+        with progress("Sending") as advance:
+            sent = stream(
+                opened.recording,
+                run,
+                chunk=chunk,
+                speed=1.0 if pace and speed is None else speed,
+                identity=opened.identity,
+                attrs=opened.attrs,
+                say=say,
+                advance=advance,
+                rate_limit=rate_limit,
+            )
         amount = f"{counted(sent.steps, 'step')}, {size(sent.bytes)}"
-        print(printable(f"Sent {', '.join(sent.signals)} to {run}: {amount}."), flush=True)
+        print(printable(f"Sent {', '.join(sent.signals)} to {run}: {amount}."))
 
     options = Options(tuple(signal or ()), time, rate, start, time_axis, time_units)
     if watch:

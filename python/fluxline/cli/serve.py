@@ -1,12 +1,15 @@
 """`fluxline serve` and `fluxline relay`."""
 
-import time
+import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fluxline.hub import DEFAULT_LISTEN, Hub
+from fluxline.cli.display import wait_for_interrupt
+from fluxline.cli.options import RateLimit
+from fluxline.places import DEFAULT_LISTEN
 
 Listen = Annotated[
     str, Option(metavar="HOST:PORT", help="Where to listen. 0.0.0.0:7433 is every interface.")
@@ -25,7 +28,6 @@ Host = Annotated[
     str | None,
     Option(help="The name on the certificate. Invites then outlast its renewal."),
 ]
-RateLimit = Annotated[str | None, Option(help="The most to send a second, as in 50MB.")]
 
 
 def serve(
@@ -78,14 +80,11 @@ def relay(
 
 
 def _run(doing: str, root: Path, listen: str, invite: Path | None, **settings: Any) -> None:
+    from fluxline.hub import Hub
+
     invite = invite or root / ".fluxline" / "invite.toml"
-    try:
-        with Hub(root, listen, invite, log=True, **settings) as hub:
-            print(f"{doing} at {hub.url}", flush=True)
-            news = "Wrote an invite" if hub.wrote_invite else "Its invite is unchanged"
-            print(f"{news}. To use it: fluxline login {invite}", flush=True)
-            while True:
-                # A signal that another thread receives is handled only when this one wakes.
-                time.sleep(0.2)
-    except KeyboardInterrupt:
-        pass
+    with suppress(KeyboardInterrupt), Hub(root, listen, invite, log=True, **settings) as hub:
+        print(f"{doing} at {hub.url}")
+        news = "Wrote an invite" if hub.wrote_invite else "Its invite is unchanged"
+        print(f"{news}. To use it: fluxline login {shlex.quote(str(invite))}")
+        wait_for_interrupt()

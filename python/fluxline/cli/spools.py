@@ -7,21 +7,22 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from fluxline import _core
-from fluxline.cli.display import printable, progress, size, table
-from fluxline.cli.serve import RateLimit
+from fluxline.cli.display import RESUMABLE, on_interrupt, printable, progress, size, table
+from fluxline.cli.options import RateLimit
 from fluxline.errors import InvalidError, NotFoundError
-from fluxline.values import option_texts
 
 _COLUMNS = ("steps", "rate", "backlog", "spool", "lag", "stalled", "link")
 
 
+@on_interrupt()
 def status(
     target: Annotated[
         str | None, Argument(help="A hub, a relay or a spool. By default, your spool.")
     ] = None,
 ) -> None:
     """Show the writers of a hub or relay, or what waits in a spool."""
+    from fluxline import _core
+
     if target is None or "://" not in target:
         folder = _spool(target)
         rows = [
@@ -58,6 +59,8 @@ def _stats_row(stats: dict[str, Any]) -> tuple[object, ...]:
 
 
 def _spool(given: str | Path | None) -> Path:
+    from fluxline import _core
+
     if given is not None and not os.path.isdir(given):
         raise NotFoundError(f"{given} is not a folder; give a writer's spool")
     folder = given or _core.default_spool()
@@ -66,6 +69,7 @@ def _spool(given: str | Path | None) -> Path:
     return Path(folder)
 
 
+@on_interrupt(RESUMABLE)
 def drain(
     spool: Annotated[
         Path | None, Argument(help="By default, FLUXLINE_SPOOL or ./fluxline-spool.")
@@ -77,11 +81,13 @@ def drain(
     rate_limit: RateLimit = None,
 ) -> None:
     """Send what finished or killed jobs left in a spool."""
+    from fluxline import _core
+
     folder = _spool(spool)
     if to is not None and len({left[1] for left in _core.list_spools(folder)}) > 1:
         raise InvalidError(f"{folder} holds several runs; with --to, give one of its subfolders")
     with progress("Draining") as advance:
-        options = option_texts(rate_limit=rate_limit)
+        options = [] if rate_limit is None else [("rate_limit", rate_limit)]
         results = json.loads(_core.drain(folder, to, options, wait, advance))
     for result in results:
         sent = f"Sent {result['steps']} steps ({size(result['bytes'])}) to {result['target']}."
