@@ -206,7 +206,7 @@ typedef struct fluxline_stats {
 // double
 #define FLUXLINE_FLOAT64 12
 
-// IEEE quadruple precision, which is long double on Arm.
+// IEEE quadruple precision, which is long double on Linux on Arm.
 #define FLUXLINE_FLOAT128 13
 
 // long double on x86, in 16 bytes.

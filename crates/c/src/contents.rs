@@ -33,6 +33,9 @@ impl About {
 pub trait Stored {
     fn about(&self) -> &About;
 
+    /// Whether it is read from a folder, and not from a hub.
+    fn is_local(&self) -> bool;
+
     /// The axes fit the shape, and `out` is exactly their size. `fill` is one element.
     fn read(&self, axes: Vec<Axis>, fill: Option<&[u8]>, out: &mut [u8]) -> Result<()>;
 

@@ -1,31 +1,31 @@
-//! Living in someone else's process: its signals, floating-point traps, forks and exit.
+//! Living in someone else's process: its signals, floating-point traps and exit.
 
-use std::{
-    ffi::{c_int, c_void},
-    ptr,
-    sync::{
-        Arc, Once,
-        atomic::{AtomicPtr, Ordering},
-    },
-};
-
-use fluxline_model::sync::Mutex;
-
-use crate::writer::Writer;
+use std::ffi::c_int;
 
 /// Room for any processor's `fenv_t`.
 type FloatEnvironment = [u64; 8];
-const DEFAULT_ENVIRONMENT: *const FloatEnvironment = ptr::without_provenance(usize::MAX);
 
-/// The libc crate lacks these functions of the GNU C library.
+/// The libc crate lacks these.
 /// cbindgen:ignore
 #[allow(unused_doc_comments)]
 #[link(name = "m")]
 unsafe extern "C" {
-    safe fn fegetexcept() -> c_int;
     fn fegetenv(saved: *mut FloatEnvironment) -> c_int;
     fn fesetenv(saved: *const FloatEnvironment) -> c_int;
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    #[cfg(target_env = "gnu")]
+    safe fn fegetexcept() -> c_int;
+    #[cfg(target_env = "gnu")]
+    fn on_exit(handler: extern "C" fn(c_int, *mut ()), argument: *mut ()) -> c_int;
+    #[cfg(target_os = "macos")]
+    static _FE_DFL_ENV: FloatEnvironment;
+}
+
+/// C's macro `FE_DFL_ENV`.
+fn default_environment() -> *const FloatEnvironment {
+    #[cfg(target_os = "macos")]
+    return &raw const _FE_DFL_ENV;
+    #[cfg(target_os = "linux")]
+    return std::ptr::without_provenance(usize::MAX);
 }
 
 /// While it lives, this thread and those that it starts compute by IEEE defaults. Programs trap on
@@ -38,15 +38,20 @@ impl Untrapped {
         // SAFETY: there is room for the environment, and the default one is what Rust assumes.
         unsafe {
             fegetenv(&mut saved);
-            fesetenv(DEFAULT_ENVIRONMENT);
+            fesetenv(default_environment());
         }
         Self(saved)
     }
 
-    /// Changing the environment costs as much as a small put.
+    /// Changing the environment costs as much as a small put. Only the GNU C library can tell
+    /// whether that is needed.
     #[inline]
     pub fn if_trapping() -> Option<Self> {
-        (fegetexcept() > 0).then(Self::new)
+        #[cfg(target_env = "gnu")]
+        if fegetexcept() <= 0 {
+            return None;
+        }
+        Some(Self::new())
     }
 }
 
@@ -58,6 +63,7 @@ impl Drop for Untrapped {
 }
 
 /// Runs work that may write to a broken connection, which by default kills a C program.
+#[cfg(target_os = "linux")]
 pub fn without_sigpipe<T>(work: impl FnOnce() -> T) -> T {
     struct Blocked {
         pipe: libc::sigset_t,
@@ -70,8 +76,8 @@ pub fn without_sigpipe<T>(work: impl FnOnce() -> T) -> T {
             // SAFETY: the sets are valid. A program that blocks it itself keeps what is pending.
             unsafe {
                 if libc::sigismember(&self.before, libc::SIGPIPE) == 0 {
-                    libc::sigtimedwait(&self.pipe, ptr::null_mut(), &at_once);
-                    libc::pthread_sigmask(libc::SIG_UNBLOCK, &self.pipe, ptr::null_mut());
+                    libc::sigtimedwait(&self.pipe, std::ptr::null_mut(), &at_once);
+                    libc::pthread_sigmask(libc::SIG_UNBLOCK, &self.pipe, std::ptr::null_mut());
                 }
             }
         }
@@ -88,41 +94,32 @@ pub fn without_sigpipe<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// One process's share of the library. A forked child starts a new one, since the locks of its
-/// parent's may be held by threads that it does not have.
-#[derive(Default)]
-pub struct Process {
-    pub unclosed: Mutex<Vec<Arc<Writer>>>,
+/// The sockets themselves are told not to raise it, with `SO_NOSIGPIPE`.
+#[cfg(target_os = "macos")]
+pub fn without_sigpipe<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }
 
-static CURRENT: AtomicPtr<Process> = AtomicPtr::new(ptr::null_mut());
-
-impl Process {
-    pub fn current() -> &'static Self {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(|| {
-            start_afresh();
-            // SAFETY: the library is linked so that it is never unloaded.
-            unsafe {
-                libc::pthread_atfork(None, None, Some(start_afresh));
-                on_exit(close_all, ptr::null_mut());
-            }
-        });
-        // SAFETY: it has been set, and is never freed.
-        unsafe { &*CURRENT.load(Ordering::Acquire) }
+/// Has the first `handler` run when the program exits. Only the GNU C library tells it the status.
+pub fn at_exit(handler: fn(Option<c_int>)) {
+    static HANDLER: std::sync::OnceLock<fn(Option<c_int>)> = std::sync::OnceLock::new();
+    if HANDLER.set(handler).is_err() {
+        return;
     }
-
-    #[inline]
-    pub fn is_current(&self) -> bool {
-        ptr::eq(self, CURRENT.load(Ordering::Relaxed))
+    #[cfg(target_env = "gnu")]
+    {
+        extern "C" fn exiting(status: c_int, _: *mut ()) {
+            HANDLER.get().inspect(|handler| handler(Some(status)));
+        }
+        // SAFETY: the library is linked so that it is never unloaded.
+        unsafe { on_exit(exiting, std::ptr::null_mut()) };
     }
-}
-
-extern "C" fn start_afresh() {
-    CURRENT.store(Box::into_raw(Box::default()), Ordering::Release);
-}
-
-extern "C" fn close_all(exit_status: c_int, _: *mut c_void) {
-    let unclosed = Process::current().unclosed.lock().clone();
-    unclosed.iter().for_each(|writer| writer.close_at_exit(exit_status == 0));
+    #[cfg(not(target_env = "gnu"))]
+    {
+        extern "C" fn exiting() {
+            HANDLER.get().inspect(|handler| handler(None));
+        }
+        // SAFETY: neither macOS nor musl unloads a library such as this, which has thread-locals.
+        unsafe { libc::atexit(exiting) };
+    }
 }

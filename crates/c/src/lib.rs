@@ -12,6 +12,7 @@ mod idl;
 mod inquire;
 mod kept;
 mod memory;
+mod numbers;
 mod put;
 mod read;
 mod reader;

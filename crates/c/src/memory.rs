@@ -92,11 +92,7 @@ impl<'a> Memory<'a> {
     /// A copy of the values as they are stored.
     pub fn stored_bytes(&self) -> Vec<u8> {
         // SAFETY: the view does not outlive `self`.
-        let view = unsafe { self.view() };
-        let mut bytes = vec![0; view.bytes()];
-        view.copy_to(0, &mut bytes);
-        convert::to_stored(self.element, &mut bytes);
-        bytes
+        convert::to_stored(self.element, &unsafe { self.view() })
     }
 
     /// How many axes lie outside the longest rows of adjacent elements, and a row's bytes.
@@ -123,33 +119,45 @@ impl<'a> Memory<'a> {
     ///
     /// # Safety
     /// The array must be writable.
-    pub unsafe fn scatter(&mut self, offset: usize, mut bytes: &[u8]) {
+    pub unsafe fn scatter(&mut self, mut offset: usize, mut bytes: &[u8]) {
         assert!(offset + bytes.len() <= self.elements() * self.element.size());
-        if bytes.is_empty() {
-            return;
-        }
         let (outer, row) = self.rows();
-        let (mut index, mut to, mut rest) = ([0; FLUXLINE_MAX_DIMS], self.origin, offset / row);
-        for axis in (0..outer).rev() {
-            let count = self.count[axis] as usize;
-            (index[axis], rest) = (rest % count, rest / count);
-            to = to.wrapping_offset(index[axis] as isize * self.strides[axis]);
-        }
-        let mut within = offset % row;
+        let (along, stride) =
+            outer.checked_sub(1).map_or((1, 0), |axis| (self.count[axis], self.strides[axis]));
         while !bytes.is_empty() {
-            let (now, later) = bytes.split_at(bytes.len().min(row - within));
-            // SAFETY: `to` begins a row of the array, and `now` ends with that row at the latest.
-            unsafe { now.as_ptr().copy_to_nonoverlapping(to.add(within), now.len()) };
-            (bytes, within) = (later, 0);
+            let (first, within) = ((offset / row) as u64, offset % row);
+            let (mut to, mut rest) = (self.origin.wrapping_add(within), first);
             for axis in (0..outer).rev() {
-                index[axis] += 1;
-                to = to.wrapping_offset(self.strides[axis]);
-                if index[axis] < self.count[axis] as usize {
-                    break;
-                }
-                to = to.wrapping_offset(-(index[axis] as isize) * self.strides[axis]);
-                index[axis] = 0;
+                to = to.wrapping_offset((rest % self.count[axis]) as isize * self.strides[axis]);
+                rest /= self.count[axis];
             }
+            // Whole rows to the end of their axis, or else a part of one.
+            let rows = (bytes.len() / row).min((along - first % along) as usize);
+            let part = bytes.len().min(row - within);
+            let (now, later) = bytes.split_at(if part == row { rows * row } else { part });
+            // SAFETY: these rows, or this part of one, lie within the array.
+            unsafe {
+                // Constant lengths turn single elements into plain moves.
+                match part {
+                    1 => spread(now, 1, to, stride),
+                    2 => spread(now, 2, to, stride),
+                    4 => spread(now, 4, to, stride),
+                    8 => spread(now, 8, to, stride),
+                    16 => spread(now, 16, to, stride),
+                    _ => spread(now, part, to, stride),
+                }
+            }
+            (offset, bytes) = (offset + now.len(), later);
         }
+    }
+}
+
+/// # Safety
+/// Each row's place, `stride` bytes after the last one's, must be writable.
+#[inline(always)]
+unsafe fn spread(rows: &[u8], length: usize, to: *mut u8, stride: isize) {
+    for (index, row) in rows.chunks_exact(length).enumerate() {
+        // SAFETY: as the caller promises.
+        unsafe { row.as_ptr().copy_to_nonoverlapping(to.offset(index as isize * stride), length) };
     }
 }

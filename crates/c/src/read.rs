@@ -18,8 +18,10 @@ use crate::{
     types::{Element, Type},
 };
 
-/// The most that is held on its way to being converted or spread out.
-const SLAB_BYTES: u64 = 32 << 20;
+/// The most that is held on its way to being converted or spread out. A small slab stays in the
+/// processor's cache, but each one from a hub takes a round trip.
+const LOCAL_SLAB_BYTES: u64 = 2 << 20;
+const REMOTE_SLAB_BYTES: u64 = 32 << 20;
 
 /// The part of a variable to read, and the array that takes it. Set what you need and leave the
 /// rest zero. Each pointer to int64_t is NULL, or has `ndim` numbers.
@@ -107,20 +109,21 @@ fn read_converted(
     array: &dyn Stored,
     axes: Vec<Axis>,
     (wanted, fill): (Element, Option<&[u8]>),
+    stored: &mut Vec<u8>,
     out: &mut [u8],
 ) -> Result<()> {
     let dtype = array.about().dtype;
     let size = dtype.size as usize;
-    let read = |fill: u8, filled: bool| {
-        let mut stored = vec![0; elements(&axes) as usize * size];
-        let fill = vec![fill; size];
-        array.read(axes.clone(), filled.then_some(&fill), &mut stored).map(|()| stored)
+    let read = |own_fill: u8, stored: &mut Vec<u8>| {
+        stored.resize(elements(&axes) as usize * size, 0);
+        array.read(axes.clone(), fill.map(|_| vec![own_fill; size]).as_deref(), stored)
     };
-    let stored = read(0, fill.is_some())?;
-    convert::from_stored(dtype, &stored, wanted, out)?;
+    read(0, stored)?;
+    convert::from_stored(dtype, stored, wanted, out)?;
     let is_zero = |element: &[u8]| element.iter().all(|&byte| byte == 0);
     if let Some(fill) = fill.filter(|_| stored.chunks_exact(size).any(is_zero)) {
-        let again = read(1, true)?;
+        let mut again = Vec::new();
+        read(1, &mut again)?;
         let both = stored.chunks_exact(size).zip(again.chunks_exact(size));
         for (_, hole) in both.zip(out.chunks_exact_mut(fill.len())).filter(|((a, b), _)| a != b) {
             hole.copy_from_slice(fill);
@@ -143,17 +146,25 @@ unsafe fn read_into(
     if let Some(packed) = unsafe { memory.packed() }.filter(|_| wanted.is(stored)) {
         return array.read(axes, fill, packed);
     }
-    let (mut slab, mut offset) = (Vec::new(), 0);
-    for axes in slabs(axes, (SLAB_BYTES / u64::from(stored.size.max(wanted.dtype.size))).max(1)) {
-        slab.resize(elements(&axes) as usize * wanted.size(), 0);
-        if wanted.is(stored) {
-            array.read(axes, fill, &mut slab)?;
-        } else {
-            read_converted(array, axes, (wanted, fill), &mut slab)?;
-        }
+    let most = if array.is_local() { LOCAL_SLAB_BYTES } else { REMOTE_SLAB_BYTES };
+    let (mut unconverted, mut slab, mut offset) = (Vec::new(), Vec::new(), 0);
+    for axes in slabs(axes, (most / u64::from(stored.size.max(wanted.dtype.size))).max(1)) {
+        let length = elements(&axes) as usize * wanted.size();
+        let read = |out: &mut [u8]| match wanted.is(stored) {
+            true => array.read(axes, fill, out),
+            false => read_converted(array, axes, (wanted, fill), &mut unconverted, out),
+        };
         // SAFETY: as the caller promises.
-        unsafe { memory.scatter(offset, &slab) };
-        offset += slab.len();
+        unsafe {
+            if let Some(packed) = memory.packed() {
+                read(&mut packed[offset..][..length])?;
+            } else {
+                slab.resize(length, 0);
+                read(&mut slab)?;
+                memory.scatter(offset, &slab);
+            }
+        }
+        offset += length;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use fluxline_remote::{Tree, looks_like_tree};
 use crate::{
     arguments,
     contents::Contents,
-    host::without_sigpipe,
+    host::{Untrapped, without_sigpipe},
     kept::Kept,
     run::{Feed, Run},
     settings::Settings,
@@ -76,6 +76,8 @@ impl Reader {
     /// # Safety
     /// The handle must be NULL or open.
     pub(crate) unsafe fn call(handle: *mut Self, work: impl FnOnce(&Self) -> Result<()>) -> Status {
+        // Flushing to zero would change the smallest floats as they are converted.
+        let _exact = Untrapped::new();
         // SAFETY: as the caller promises.
         barrier(|| without_sigpipe(|| work(unsafe { arguments::given(handle, "the reader") }?)))
     }

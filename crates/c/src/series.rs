@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use fluxline_flow::reader::Source;
+use fluxline_flow::{Target, reader::Source};
 use fluxline_model::{
     Class, Dtype, Field, Result, fail,
     selection::{Axis, Slice, elements},
@@ -226,6 +226,10 @@ impl Series {
 impl Stored for Series {
     fn about(&self) -> &About {
         &self.about
+    }
+
+    fn is_local(&self) -> bool {
+        matches!(self.source.target, Target::Folder(_))
     }
 
     fn read(&self, axes: Vec<Axis>, fill: Option<&[u8]>, out: &mut [u8]) -> Result<()> {

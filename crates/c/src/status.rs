@@ -83,3 +83,29 @@ pub unsafe extern "C" fn fluxline_fail(status: Status, message: *const c_char) -
 pub extern "C" fn fluxline_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{ffi::CStr, panic::panic_any};
+
+    use super::*;
+
+    fn message() -> String {
+        // SAFETY: it is valid until this thread's next failure.
+        unsafe { CStr::from_ptr(fluxline_message()) }.to_string_lossy().into_owned()
+    }
+
+    #[test]
+    fn a_panic_becomes_a_status_and_later_calls_work() {
+        let faults: [(fn() -> Result<()>, &str); 3] = [
+            (|| panic!("plain"), "(plain)"),
+            (|| panic!("with a zero byte: {}", char::from(0)), "(with a zero byte: \\0)"),
+            (|| panic_any(7), "(unknown)"),
+        ];
+        for (fault, text) in faults {
+            assert_eq!(barrier(fault), FLUXLINE_INTERNAL);
+            assert!(message().contains(text), "{}", message());
+            assert_eq!(barrier(|| Ok(())), FLUXLINE_OK);
+        }
+    }
+}

@@ -79,6 +79,10 @@ impl Stored for Dataset {
         &self.about
     }
 
+    fn is_local(&self) -> bool {
+        false
+    }
+
     /// A file has no holes, so it needs no fill.
     fn read(&self, axes: Vec<Axis>, _: Option<&[u8]>, out: &mut [u8]) -> Result<()> {
         if self.about.dtype.class != Class::Text {

@@ -19,7 +19,7 @@ pub const FLUXLINE_FLOAT16: Type = 10;
 pub const FLUXLINE_FLOAT32: Type = 11;
 /// double
 pub const FLUXLINE_FLOAT64: Type = 12;
-/// IEEE quadruple precision, which is long double on Arm.
+/// IEEE quadruple precision, which is long double on Linux on Arm.
 pub const FLUXLINE_FLOAT128: Type = 13;
 /// long double on x86, in 16 bytes.
 pub const FLUXLINE_FLOAT80: Type = 14;

@@ -1,8 +1,11 @@
 //! Opening, flushing and closing a writer.
 
 use std::{
-    ffi::{CString, c_char},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    ffi::{CString, c_char, c_int},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicPtr, Ordering},
+    },
     thread::sleep,
     time::Duration,
 };
@@ -11,12 +14,15 @@ use fluxline_flow::{
     Options, Target,
     writer::{self, Identity, new_launch_name},
 };
-use fluxline_model::{Attrs, Outcome, Result, error, fail, host::notice};
+use fluxline_model::{
+    Attrs, Outcome, Result, error, fail,
+    host::{Process, notice},
+};
 
 use crate::{
     arguments::{self, c_string},
     describe::Notes,
-    host::{Process, Untrapped},
+    host::{Untrapped, at_exit},
     settings::Settings,
     status::{Status, barrier},
 };
@@ -39,13 +45,42 @@ const HURRY: Duration = Duration::from_secs(2);
 /// One rank of one launch of a run. Threads may share it.
 pub struct Writer {
     state: Mutex<State>,
-    process: &'static Process,
+    process: Process,
     launch: CString,
 }
 
 pub(crate) struct State {
     pub core: writer::Writer,
     pub notes: Notes,
+}
+
+/// The writers that this process has opened and not closed.
+fn unclosed() -> MutexGuard<'static, Vec<Arc<Writer>>> {
+    static CURRENT: AtomicPtr<(Process, Mutex<Vec<Arc<Writer>>>)> =
+        AtomicPtr::new(std::ptr::null_mut());
+    loop {
+        let known = CURRENT.load(Ordering::Acquire);
+        // SAFETY: it is NULL or was leaked below.
+        if let Some((process, writers)) = unsafe { known.as_ref() }
+            && process.is_current()
+        {
+            return writers.lock().unwrap_or_else(PoisonError::into_inner);
+        }
+        // A forked child starts a new list: a thread that it does not have may hold the old one.
+        let new = Box::leak(Box::new((Process::current(), Mutex::default())));
+        let _ = CURRENT.compare_exchange(known, new, Ordering::Release, Ordering::Relaxed);
+    }
+}
+
+fn close_all(exit_status: Option<c_int>) {
+    let (outcome, timeout) = match exit_status {
+        Some(0) => (Outcome::Finished, None),
+        Some(_) => (Outcome::Failed, Some(HURRY)),
+        // Neither success nor failure may be claimed.
+        None => (Outcome::Paused, None),
+    };
+    let writers = unclosed().clone();
+    writers.iter().for_each(|writer| writer.close_at_exit(outcome, timeout));
 }
 
 impl Writer {
@@ -61,7 +96,8 @@ impl Writer {
         let launch = c_string(core.launch());
         let state = Mutex::new(State { core, notes: Notes::default() });
         let writer = Arc::new(Self { state, process, launch });
-        process.unclosed.lock().push(writer.clone());
+        unclosed().push(writer.clone());
+        at_exit(close_all);
         Ok(writer)
     }
 
@@ -83,9 +119,7 @@ impl Writer {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn close_at_exit(&self, succeeded: bool) {
-        let (outcome, timeout) =
-            if succeeded { (Outcome::Finished, None) } else { (Outcome::Failed, Some(HURRY)) };
+    fn close_at_exit(&self, outcome: Outcome, timeout: Option<Duration>) {
         barrier(|| {
             // A signal handler that calls `exit` may have interrupted this very thread's call.
             let busy = || error!(Invalid, "the program exited in the middle of a call");
@@ -199,13 +233,12 @@ pub unsafe extern "C" fn fluxline_close_as(
         };
         let timeout = arguments::timeout(timeout)?;
         // A child leaves its parent's writer alone, and an exit handler may have closed it.
-        let unclosed = &Process::current().unclosed;
         let is_it = |other: &Arc<Writer>| std::ptr::eq(Arc::as_ptr(other), writer);
-        let Some(writer) = unclosed.lock().iter().find(|other| is_it(other)).cloned() else {
+        let Some(writer) = unclosed().iter().find(|other| is_it(other)).cloned() else {
             return Ok(());
         };
         writer.state().core.close(outcome, outcome == Outcome::Failed, timeout)?;
-        unclosed.lock().retain(|other| !is_it(other));
+        unclosed().retain(|other| !is_it(other));
         Ok(())
     })
 }
