@@ -6,11 +6,11 @@ function fluxline__call, operation, reader, a, b, c, d, e, f, g
 
   if n_elements(library) eq 0 then begin
     here = file_dirname((routine_info('fluxline__call', /functions, /source)).path)
-    library = here + '/../../../lib/libfluxline.so.1'
+    library = here + '/../../../lib/libfluxline' + (!version.os eq 'darwin' ? '.dylib' : '.so.1')
   endif
   if ~file_test(library) then $
-    message, /noname, 'Fluxline: there is no ' + library + '. Run "make install", and put ' + $
-      'PREFIX/share/fluxline/idl in IDL_PATH.'
+    message, /noname, 'Fluxline: there is no ' + library + '. Put the installed routines ' + $
+      'in IDL_PATH: PREFIX/share/fluxline/idl, where "fluxline flags --prefix" prints PREFIX.'
 
   name = fluxline__text(operation)
   size = 0LL

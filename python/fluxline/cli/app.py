@@ -11,6 +11,7 @@ from fluxline.cli import (
     analyze,
     convert,
     demo,
+    flags,
     get,
     ls,
     render,
@@ -62,6 +63,7 @@ for command in (
     spools.drain,
     serve.relay,
     agent.agent,
+    flags.flags,
 ):
     # Left to itself, Typer cuts a long summary short.
     app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
