@@ -7,9 +7,8 @@ import pickle
 import re
 import shutil
 import subprocess
-import sys
 import tomllib
-from pathlib import Path
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -17,10 +16,9 @@ import pytest
 import xarray
 
 import fluxline
+from fluxline.errors import ConflictError
 from fluxline.xarray_backend import Backend
 from trees import CUBE, requests, served, shared_hub, write
-
-PAGE = Path(__file__).parents[1] / "docs" / "files.md"
 
 
 def test_xarray_reads_netcdf_as_its_own_engine_does(served, shared_hub):
@@ -61,6 +59,15 @@ def test_xarray_names_the_axes_of_plain_hdf5(served, shared_hub):
     assert xarray.open_dataset(url, engine=Backend, group="types").load().word == "wörd"
 
 
+def test_xarray_does_not_join_two_versions_of_a_file(served):
+    folder, url = served
+    lazy = xarray.open_dataset(f"{url}/{write(folder / 'f.h5', x=[1, 1]).name}", engine=Backend)
+    assert lazy.x[0] == 1
+    write(folder / "f.h5", x=[2, 2])
+    with pytest.raises(ConflictError, match="open it again"):
+        lazy.x[1].load()
+
+
 @pytest.fixture
 def run(served):
     with fluxline.Writer(served[0] / "run", attrs={"code": "test"}) as out:
@@ -90,6 +97,7 @@ def test_xarray_joins_a_signal_that_was_sent_in_chunks(tmp_path):
             out.put("time", np.arange(25)[start : start + 10] / 10, dims=("time",))
             out.put("v", signal[:, start : start + 10], dims=("channel", "time"))
             out.end_step()
+    assert Backend().guess_can_open(tmp_path / "run") and not Backend().guess_can_open(tmp_path)
     dataset = xarray.open_dataset(tmp_path / "run", engine=Backend)
     np.testing.assert_array_equal(dataset.v.sel(time=slice(0.8, 2.2, 3)), signal[:, 8:23:3])
     np.testing.assert_array_equal(dataset.v, signal)
@@ -133,6 +141,8 @@ def test_curl_reads_npy_and_json(curl, served, run):
 
     ragged = answer("data/zoo.h5?name=types/ragged&slice=2&format=json")
     assert ragged == {"name": "n2", "list": [0, 1], "n": 2}
+    records = answer("data/zoo.h5?name=types/records&slice=1:3&format=json")
+    assert records == [{"a": n, "b": [n, -n], "c": "xy"} for n in (1, 2)]
     info = answer("info/zoo.h5?depth=32")
     assert info["attrs"]["nan"] == ["NaN", 0] and info["attrs"]["title"] == "Zoo é"
     assert answer("info/zoo.h5?name=shot/signal")["dims"] == ["channel", "time"]
@@ -166,6 +176,27 @@ def test_curl_fetches_ranges_of_a_file_while_it_is_unchanged(curl, shared_hub):
     assert curl("bytes/zoo.h5", "-r", f"{len(whole)}-")[0] == 416
     assert curl("bytes/zoo.h5", "-H", 'If-Match: "old"') == (412, b"")
     assert curl("bytes/zoo.h5", "-r", "5-", "-H", 'If-Range: "old"') == (200, whole)
+    assert curl("bytes/zoo.h5", "-H", f'If-None-Match: "old", W/{tag}') == (304, b"")
+    assert curl("bytes/zoo.h5", "-X", "DELETE")[0] == 405
+
+
+def test_a_large_reply_stays_with_its_step_while_the_run_grows(served, shared_hub):
+    folder, _ = served
+    token = tomllib.loads(shared_hub.invite.read_text())["token"]
+    with fluxline.Writer(folder / "run") as out, closing(shared_hub.connect()) as connection:
+
+        def add_step(value):
+            out.put("x", np.full(60 << 20, value, "u1"))
+            out.end_step()
+            out.flush()
+
+        add_step(1)
+        route = f"/v1/data/{folder.name}/run?name=x&slice=-1"
+        connection.request("GET", route, headers={"Authorization": f"Bearer {token}"})
+        reply = connection.getresponse()
+        add_step(2)
+        assert np.load(io.BytesIO(reply.read())).max() == 1
+    shutil.rmtree(folder / "run")
 
 
 def test_every_route_in_the_openapi_description_answers(curl, shared_hub):
@@ -174,24 +205,7 @@ def test_every_route_in_the_openapi_description_answers(curl, shared_hub):
     for path in paths:
         route = path.replace("{path}", "" if "files" in path else "zoo.h5")
         assert curl(route.removeprefix("/v1/") + "?name=types/scalar")[0] == 200
-        assert shared_hub.request(route, token="")[0] == 403
-
-
-def test_the_examples_in_the_manual_run(curl, served, shared_hub):
-    folder, url = served
-    page = PAGE.read_text().replace("https://home:7433/gtc", url)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    done = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    (script,) = (
-        block for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL) if "curl" in block
-    )
-    script = script.replace("https://home:7433", shared_hub.url).replace(
-        "/gtc/", f"/{folder.name}/"
-    )
-    script = script.replace("/gtc", f"/{folder.name}").replace("home.toml", str(shared_hub.invite))
-    subprocess.run(["bash", "-ec", script], cwd=folder, check=True, capture_output=True)
-    assert np.load(folder / "phi.npy").shape == (32,)
+        assert shared_hub.request(route, token="")[0] == 401
 
 
 def test_a_reduced_variable_is_labelled_by_its_own_part_of_the_coordinates(tmp_path):

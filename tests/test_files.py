@@ -1,6 +1,7 @@
 # ruff: noqa: F401, F811
 """HDF5 files read as h5py reads them, on a hub and locally."""
 
+import itertools
 import pickle
 import shutil
 from pathlib import Path
@@ -15,7 +16,17 @@ import fluxline
 from fluxline.errors import InvalidError, NotFoundError
 from fluxline.trees.hdf5 import Hdf5Source
 from fluxline.trees.remote import RawFile
-from trees import CUBE, STORAGE, assert_same, assert_same_tree, requests, served, shared_hub, zoo
+from trees import (
+    CUBE,
+    STORAGE,
+    assert_same,
+    assert_same_tree,
+    requests,
+    served,
+    shared_hub,
+    write,
+    zoo,
+)
 
 PUBLIC = Path(__file__).resolve().parents[2] / "shared" / "data" / "hdf5"
 
@@ -192,6 +203,32 @@ def test_large_reads_are_put_together_from_their_parts(served):
     raw = RawFile(f"{url}/large")
     raw.read_into(5, buffer := bytearray(raw.size - 5))
     assert buffer == (folder / "large").read_bytes()[5:]
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_datasets_that_can_grow_are_read_whichever_axes_are_unlimited(served, libver):
+    folder, url = served
+    values = np.arange(1, 4 * 6 * 10 + 1).reshape(4, 6, 10)
+    limits = itertools.product((4, 9, None), (6, None), (10, 25, None))
+    with h5py.File(folder / "f.h5", "w", libver=libver) as file:
+        for most, chunks in itertools.product(limits, [(1, 6, 10), (2, 4, 3), (4, 2, 10)]):
+            file.create_dataset(f"{most} {chunks}", data=values, chunks=chunks, maxshape=most)
+    for name, dataset in fluxline.open(f"{url}/f.h5").items():
+        assert np.array_equal(dataset, values), name
+
+
+def test_rows_are_iterated_in_batches(zoo):
+    for name in "stored/gzip", "types/texts", "types/records", "types/empty", "shot/signal":
+        for ours, theirs in zip(zoo[0][name], zoo[1][name], strict=True):
+            assert_same(ours, theirs)
+
+
+def test_a_range_of_a_long_scale_is_found_at_any_place(tmp_path):
+    times = np.arange(3 << 14) // 3
+    file = fluxline.open(write(tmp_path / "f.h5", time=times, x=np.arange(len(times))))
+    for low, high in (-5, -1), (0, 0), (5461, 5461), (5460.5, 10922), (16383, 1e9), (1e6, 2e6):
+        found = file["x"].sel(time=slice(low, high))
+        assert np.array_equal(found, np.flatnonzero((times >= low) & (times <= high)))
 
 
 def test_a_huge_tree_comes_in_pages(served, shared_hub):

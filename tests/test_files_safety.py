@@ -4,6 +4,8 @@
 import os
 import signal
 import threading
+import time
+from contextlib import suppress
 
 import h5py
 import numpy as np
@@ -17,6 +19,7 @@ from fluxline.errors import (
     ConflictError,
     DamagedError,
     DeniedError,
+    FluxlineError,
     InvalidError,
     NotFoundError,
     UnreachableError,
@@ -93,6 +96,27 @@ def test_symbolic_links_lead_nowhere_else(limited, shared_hub):
     assert listed.count('"path"') == 2 and "own.h5" in listed and "same.h5" in listed
 
 
+def test_a_link_to_a_run_stays_within_the_prefix(limited, shared_hub, tmp_path):
+    folder, url, invite, _ = limited
+    for run in folder / "own", folder.parent / "theirs/run":
+        with fluxline.Writer(run, launch="job") as out:
+            out.put("x", SECRET)
+            out.end_step()
+    (folder / "same").symlink_to("own")
+    (folder / "other").symlink_to("../theirs/run")
+    (folder / "inner").mkdir()
+    (folder / "inner/job").symlink_to("../../theirs/run/job")
+    assert fluxline.open(f"{url}/same", invite=invite)["x"].shape == (1, 4)
+    for name, error in ("other", DeniedError), ("inner", FluxlineError):
+        assert fluxline.open(f"{url}/{name}")["x"].shape == (1, 4)
+        with pytest.raises(error):
+            fluxline.open(f"{url}/{name}", invite=invite)["x"][0]
+    writing, prefix = tmp_path / "writing.toml", f"{folder.parent.name}/mine"
+    _core.create_token(shared_hub.root, writing, "writing", (False, True), prefix, None)
+    with pytest.raises(DeniedError):
+        fluxline.Writer(f"{url}/other", invite=writing)
+
+
 def test_other_files_within_reach_are_read_and_never_stale(limited):
     folder, url, invite, _ = limited
     with h5py.File(folder / "f.h5", "w") as file:
@@ -109,6 +133,9 @@ def test_other_files_within_reach_are_read_and_never_stale(limited):
         for name in ("group/x", "virtual", "raw"):
             assert file[name][:].tolist() == values.tolist()
         assert file["group/x"].sel(t=values[1] / 2) == values[1]
+    os.truncate(folder / "values.bin", 16)
+    with pytest.raises(DamagedError, match="missing or short"):
+        file["raw"][:]
     (folder / "parts/0.h5").unlink()
     with pytest.raises(DamagedError, match="is missing"):
         file["virtual"][:]
@@ -136,6 +163,28 @@ def test_a_file_that_changes_is_read_anew(served):
     path.unlink()
     with pytest.raises(NotFoundError):
         file["added"][0]
+
+
+def test_one_read_is_of_one_version_of_a_file_that_keeps_changing(served):
+    folder, url = served
+
+    def replace(version):
+        texts = np.array([str(version)] * 3, h5py.string_dtype())
+        write(folder / "new", x=np.full(200_000, version), texts=texts).rename(folder / "f.h5")
+
+    def keep_replacing():
+        for version in range(40):
+            replace(version)
+            time.sleep(version % 4 * 0.025)
+
+    replace(0)
+    file = fluxline.open(f"{url}/f.h5")
+    (writer := threading.Thread(target=keep_replacing)).start()
+    while writer.is_alive():
+        with suppress(ConflictError):
+            numbers, texts = file.read_many(["x", "texts"])
+            assert numbers.min() == numbers.max() == int(texts[0])
+    assert file["x"][0] == 39
 
 
 def test_damage_fails_its_own_request_only(served):

@@ -13,8 +13,10 @@ from fluxline.fetching.fetch import Part, fetch
 from fluxline.mds import to_hdf5
 from mds_shots import CUBE, IP, TIMES, TREE
 
+ENGINE = "h5netcdf"
 FIELD = np.random.default_rng(0).normal(size=(20, 30, 40))
 CHUNKS = np.arange(3 * 1000, dtype="i2").reshape(3, 1000)
+LOG = ["é" * n for n in range(20)]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -23,6 +25,10 @@ def contents(running_hub):
         file["phi"], file["time"], file["words"] = FIELD, np.arange(20) / 4, ["é", "b"]
         file["phi"].attrs["units"] = "V"
         file["time"].make_scale("time")
+        file["log"], file["log"].attrs["by"] = np.array(LOG, h5py.string_dtype()), "operator"
+        file["log"].dims[0].attach_scale(file["time"])
+        file.create_dataset("lists", (40,), h5py.vlen_dtype("i2"))[5] = [1, 2]
+        file["word"], file["refs"] = "one", np.array([file["phi"].ref], h5py.ref_dtype)
         file["phi"].dims[0].attach_scale(file["time"])
     with fluxline.Writer(running_hub.root / "sim", attrs={"code": "gtc"}) as out:
         for n, plane in enumerate(FIELD):
@@ -176,7 +182,7 @@ def test_a_slice_is_resumed_and_has_its_times(
     mds_hub, small_pieces, tmp_path, source, part, expected, times
 ):
     assert interrupted_and_resumed(f"{mds_hub.url}/{source}", tmp_path / "a.h5", part) > 0.3
-    with xarray.open_dataset(tmp_path / "a.h5", engine="h5netcdf") as got:
+    with xarray.open_dataset(tmp_path / "a.h5", engine=ENGINE) as got:
         assert np.array_equal(got[part.name], expected) and np.array_equal(got["time"], times)
 
 
@@ -189,6 +195,46 @@ def test_slices_of_a_tree_of_one_step_and_of_text(mds_hub, experiment, cli, tmp_
     assert np.load(tmp_path / "p.npy").tolist() == [0, 1, 2, 3, 4]
     fetch(f"{mds_hub.url}/field.h5", tmp_path / "w.npy", Part("words"))
     assert np.load(tmp_path / "w.npy").tolist() == ["é", "b"]
+
+
+@pytest.mark.parametrize("part", [Part("log"), Part("log", labels=["time=0:"])])
+def test_text_is_resumed_and_keeps_its_length(mds_hub, small_pieces, monkeypatch, tmp_path, part):
+    monkeypatch.setattr(cuts, "PIECE_BYTES", 20)
+    for name in "a.npy", "a.h5":
+        assert interrupted_and_resumed(f"{mds_hub.url}/field.h5", tmp_path / name, part) > 0.3
+    assert np.load(tmp_path / "a.npy").tolist() == LOG
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert file["log"].asstr()[:].tolist() == LOG and file["log"].attrs["by"] == "operator"
+
+
+def test_sequences_references_and_one_text_are_fetched(mds_hub, small_pieces, tmp_path):
+    def fetched(name, source="field.h5"):
+        with h5py.File(fetch(f"{mds_hub.url}/{source}", tmp_path, Part(name))) as file:
+            return file[name][()]
+
+    assert [each.tolist() for each in fetched("lists")] == [[]] * 5 + [[1, 2]] + [[]] * 34
+    assert fetched("word") == b"one" and fetched("refs").tolist() == [b"/phi"]
+    assert fetched("remark", "sim").tolist() == [b"step %d" % n for n in range(20)]
+
+
+def test_a_slice_is_not_pieced_together_from_two_versions(mds_hub, small_pieces, tmp_path):
+    def write(value):
+        xarray.Dataset({"x": ("n", np.full(500, value))}).to_netcdf(tmp_path / "new", engine=ENGINE)
+        (tmp_path / "new").replace(mds_hub.root / "changing.nc")
+
+    write(1)
+    wanted = f"{mds_hub.url}/changing.nc", tmp_path / "x.h5", Part("x")
+    with pytest.raises(ConflictError, match="changed while it was copied"):
+        fetch(*wanted, advance=lambda done, _: done == 2000 and write(2))
+    with xarray.open_dataset(fetch(*wanted), engine=ENGINE) as got:
+        # netCDF's stand-in for a dimension is no coordinate.
+        assert (got.x == 2).all() and not got.coords
+
+
+def test_room_for_an_array_is_made_without_fallocate(mds_hub, monkeypatch, tmp_path):
+    monkeypatch.delattr("os.posix_fallocate", raising=False)
+    path = fetch(f"{mds_hub.url}/field.h5", tmp_path / "a.npy", Part("phi"))
+    assert np.array_equal(np.load(path), FIELD)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fluxline
 from fluxline.errors import DeniedError, InvalidError, NotFoundError, UnreachableError
 from fluxline.mds import blocks, check_settings, descriptors, open_tree
 from fluxline.mds.settings import direct_shot
@@ -307,3 +308,13 @@ def test_descriptors_agree_with_mdsthins(array):
     native = array.item().decode() if array.dtype.kind == "S" else array[()]
     assert np.array_equal(Descriptor.unpack(descriptors.pack(array)).data(), native)
     assert np.array_equal(descriptors.unpack(memoryview(Descriptor(native).pack())), array)
+
+
+def test_timestamped_segments_that_were_left_unfilled_are_joined(mds, mds_hub, monkeypatch):
+    if mds.standin:
+        monkeypatch.setattr(mds.standin, "spare_rows", 3)
+    with mds.opened(number := mds.make({":LOG": ("SIGNAL",)})):
+        for rows in np.split(np.arange(9), [4, 6]):
+            mds.add_segment("LOG", rows * 10, rows / 2)
+    log = fluxline.open(f"{mds_hub.trees}/{number}")["log"]
+    assert log.shape == (9,) and log[5:].tolist() == [2.5, 3, 3.5, 4]

@@ -114,7 +114,7 @@ def test_a_relay_wants_its_own_token(hub, relay_to):
     relay = relay_to("relay", hub)
     with pytest.raises(DeniedError):
         fluxline.Writer(f"{relay.url}/run", invite=hub.invite)
-    assert relay.request("/v1/frames/run", b"", token="")[0] == 403
+    assert relay.request("/v1/frames/run", b"", token="")[0] == 401
 
 
 def test_a_dead_relays_folder_can_be_inspected_and_drained(hub, relay_to, cli):

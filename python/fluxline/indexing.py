@@ -15,6 +15,8 @@ def split(key: Any, shape: tuple[int, ...]) -> tuple[list[Pick], tuple[Any, ...]
 
     Leaving the second half to NumPy keeps every one of its rules.
     """
+    if simple := split_simple(key, shape):
+        return simple
     items = [_normalise(item) for item in (key if isinstance(key, tuple) else (key,))]
     spare = len(shape) - sum(map(_axes_used, items))
     if spare < 0:
@@ -45,6 +47,26 @@ def split(key: Any, shape: tuple[int, ...]) -> tuple[list[Pick], tuple[Any, ...]
                 pick, inverse = distinct(indices, len(picks), shape[len(picks)])
                 picks.append(pick)
                 rest.append(inverse)
+    picks.extend(map(range, shape[len(picks) :]))
+    return picks, tuple(rest)
+
+
+def split_simple(key: Any, shape: tuple[int, ...]) -> tuple[list[Pick], tuple[Any, ...]] | None:
+    """As `split`, but quickly, and only for integers within bounds and slices that rise."""
+    items = key if isinstance(key, tuple) else (key,)
+    if len(items) > len(shape):
+        return None
+    picks: list[Pick] = []
+    rest: list[Any] = []
+    for item, length in zip(items, shape, strict=False):
+        if type(item) is int and -length <= item < length:
+            picks.append(range(item % length, item % length + 1))
+            rest.append(0)
+        elif type(item) is slice and (indices := range(length)[item]).step > 0:
+            picks.append(indices)
+            rest.append(slice(None, None, 1))
+        else:
+            return None
     picks.extend(map(range, shape[len(picks) :]))
     return picks, tuple(rest)
 

@@ -8,6 +8,7 @@ import numpy as np
 import xarray
 from numpy.typing import NDArray
 
+from fluxline.coordinates import as_put, coordinate
 from fluxline.errors import InvalidError, NotFoundError
 from fluxline.indexing import Pick, as_index, distinct
 from fluxline.variables import RunVariable, Variable
@@ -93,40 +94,10 @@ def select(variable: Variable, wanted: dict[str, Any], method: Any) -> xarray.Da
         other = siblings.get(name)
         usable = other is not None and not isinstance(other, RunVariable) and name not in coords
         if usable and other is not None and set(other.dims) <= set(picks):
-            placed = [_as_put(variable, other, dim, picks[dim]) for dim in other.dims]
+            placed = [as_put(variable, other, dim, picks[dim]) for dim in other.dims]
             coords[name] = (other.dims, other.read(placed), other.attrs)
     array = xarray.DataArray(values, coords, list(picks), variable.name, variable.attrs)
     return array.isel({axis.dim: axis.order for axis in axes})
-
-
-def _reduction(variable: Variable, dim: str) -> tuple[int, int]:
-    """Index i of a variable that was cut or thinned is index start + stride * i of what was put."""
-    attrs, axis = variable.attrs, variable.dims.index(dim) - len(variable.dims)
-    if "reduction_stride" not in attrs or dim == "step":
-        return 0, 1
-    return int(attrs["reduction_start"][axis]), int(attrs["reduction_stride"][axis])
-
-
-def _as_put(variable: Variable, coordinate: Variable, dim: str, pick: Pick) -> Pick:
-    """The indices of a coordinate that belong to these of a variable, which may be reduced."""
-    axis = coordinate.dims.index(dim) if dim in coordinate.dims else 0
-    is_alike = coordinate.shape[axis] == variable.shape[variable.dims.index(dim)]
-    start, stride = (
-        (0, 1) if is_alike or "reduction_stride" in coordinate.attrs else _reduction(variable, dim)
-    )
-    if isinstance(pick, range):
-        return range(start + pick.start * stride, start + pick.stop * stride, pick.step * stride)
-    return start + pick * stride
-
-
-def coordinate(variable: Variable, dim: str, length: int) -> NDArray[Any] | None:
-    """A vector that is named as a dimension labels it, unless it changes from step to step."""
-    vector = variable.siblings.get(dim)
-    if vector is None or isinstance(vector, RunVariable) or vector.ndim != 1:
-        return None
-    pick = _as_put(variable, vector, dim, range(length))
-    is_reduced = "reduction_stride" in variable.attrs and length > 0 and pick[-1] < len(vector)
-    return vector.read([pick]) if is_reduced or len(vector) == length else None
 
 
 def _series(

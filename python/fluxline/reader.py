@@ -1,6 +1,5 @@
 """Opening and following a run, and opening a file or tree: here or on a hub."""
 
-import difflib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from fluxline import _core
 from fluxline.errors import DeniedError, NotFoundError
 from fluxline.trees.objects import File
-from fluxline.trees.remote import RemoteSource
+from fluxline.trees.reading import open_source
 from fluxline.values import Path, count, decode_attrs
 from fluxline.variables import Forms, RunVariable, StoredVariable, Variable
 
@@ -45,7 +44,9 @@ class _Variables(Mapping[str, Variable]):
     """What runs and steps share as mappings of variables."""
 
     def _missing(self, name: str, where: str) -> NotFoundError:
-        near = difflib.get_close_matches(str(name), list(self), n=8, cutoff=0)
+        from difflib import get_close_matches
+
+        near = get_close_matches(str(name), list(self), n=8, cutoff=0)
         return NotFoundError(f"{where} has no variable {name!r}; the closest names are {near}")
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -267,13 +268,7 @@ def open_run(
 
 
 def open_tree(target: Path, invite: Path | None = None) -> File:
-    if _core.likely_tree(name := os.fspath(target)) is None:
-        # Only a local file needs h5py, which is slow to import.
-        from fluxline.trees.hdf5 import Hdf5Source
-
-        return File(Hdf5Source(os.path.abspath(name), name), os.path.abspath(name))
-    source = RemoteSource(name, invite)
-    return File(source, source.target, invite)
+    return File(*open_source(os.fspath(target), invite), invite)
 
 
 def list_files(target: Path, invite: Path | None = None) -> list[dict[str, Any]]:

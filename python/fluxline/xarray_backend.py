@@ -1,5 +1,6 @@
 """`xarray.open_dataset(target, engine="fluxline")`: a run, file or tree, read only when needed."""
 
+import glob
 import os
 import posixpath
 import warnings
@@ -15,6 +16,7 @@ from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
 from fluxline import labels, reader
+from fluxline.coordinates import coordinate
 from fluxline.errors import ConflictError, InvalidError
 from fluxline.indexing import Pick, as_index, split
 from fluxline.trees.encoding import is_text
@@ -49,14 +51,19 @@ class _Lazy(BackendArray):
 
 
 class _InTree(_Lazy):
-    def __init__(self, dataset: Dataset) -> None:
+    """`version` is a file's when it was opened: Dask's chunks and the indexes must be of one."""
+
+    def __init__(self, dataset: Dataset, version: str | None) -> None:
         self.dataset, self.shape, self.stored = dataset, dataset.shape, dataset.dtype
+        self.version = version
         # xarray joins single characters into text by itself.
         self.is_text = is_text(self.stored) and (self.stored != "S1" or dataset.is_scale)
         self.dtype = np.dtype(object) if self.is_text else self.stored.newbyteorder("=")
 
     def read(self, picks: Sequence[Pick]) -> NDArray[Any]:
         block = self.dataset.read(picks)
+        if self.version is not None and (file := self.dataset.file).version != self.version:
+            raise ConflictError(f"{file.target} has changed since it was opened; open it again")
         if (self.dataset.shape, self.dataset.dtype) != (self.shape, self.stored):
             raise ConflictError(f"{self.dataset.name} has changed its shape or type; open it again")
         return (labelled(block) if self.is_text else block).astype(self.dtype, copy=False)
@@ -140,7 +147,7 @@ def _run_dataset(opened: _OpenRun, dropped: set[str]) -> xarray.Dataset:
                     f"{name}_{dim}" if dim not in variable.dims[:axis] else f"{name}_dim{axis}"
                 )
                 # A variable that was cut or thinned has its own part of the coordinate.
-                if (own := labels.coordinate(variable, dim, length)) is not None:
+                if (own := coordinate(variable, dim, length)) is not None:
                     variables[dims[axis]] = xarray.Variable(dims[axis], own, run[dim].attrs)
         is_large = variable.nbytes >= len(run.steps) << 18
         chunks = [1] if is_large and array.steps is not None and along is None else []
@@ -171,7 +178,9 @@ class _Dimensions:
         return names
 
 
-def _group_dataset(group: Group, dimensions: _Dimensions, dropped: set[str]) -> xarray.Dataset:
+def _group_dataset(
+    group: Group, version: str | None, dimensions: _Dimensions, dropped: set[str]
+) -> xarray.Dataset:
     variables: dict[str, xarray.Variable] = {}
     members = {name: item for name, item in group.items() if isinstance(item, Dataset)}
     for name, dataset in members.items():
@@ -181,13 +190,15 @@ def _group_dataset(group: Group, dimensions: _Dimensions, dropped: set[str]) -> 
             continue
         dims = dimensions.of(dataset)
         for dim, paths, length in zip(dims, dataset.scales, dataset.shape, strict=True):
-            if paths and dim not in {*members, *variables, *dropped}:
+            if paths and not any(dim in names for names in (members, variables, dropped)):
                 with group._handle.using() as source:
                     scale = labels_of(source, paths[0], length)
                 if scale is not None:
-                    labelling = _InTree(Dataset(group._handle, scale))
+                    labelling = _InTree(Dataset(group._handle, scale), version)
                     variables[dim] = labelling.variable([dim], plain_attrs(scale), ())
-        variable = _InTree(dataset).variable(dims, plain_attrs(dataset.node), dataset.chunks or ())
+        variable = _InTree(dataset, version).variable(
+            dims, plain_attrs(dataset.node), dataset.chunks or ()
+        )
         variables[name.removeprefix("_nc4_non_coord_")] = variable
     return xarray.Dataset(variables, attrs=plain_attrs(group.node))
 
@@ -199,6 +210,12 @@ class Backend(BackendEntrypoint):
         *("filename_or_obj", "drop_variables", "group", "launch", "invite", "mask_and_scale"),
         *("decode_times", "decode_timedelta", "decode_coords", "concat_characters", "use_cftime"),
     )
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        """Only a run's folder. Files and addresses are left to the engines that have them now."""
+        if not isinstance(filename_or_obj, str | os.PathLike):
+            return False
+        return any(glob.iglob("*/*.roster", root_dir=os.path.expanduser(filename_or_obj)))
 
     def open_dataset(self, filename_or_obj: Any, **settings: Any) -> xarray.Dataset:
         """Takes `group`, `launch` and `invite`, and xarray's own settings for decoding."""
@@ -233,6 +250,8 @@ class Backend(BackendEntrypoint):
                 raise InvalidError(f"{opened.target} is a run, which has no groups")
             # A run's values are as they were put: there is nothing to decode.
             return {"/": _run_dataset(_OpenRun(opened, launch, invite), dropped)}
+        # A shot gains nodes for hours, while those that it has stay as they are.
+        version = opened.version if opened._handle.source.literal else None
         top, dimensions = opened[group or "/"], _Dimensions()
         if not isinstance(top, Group):
             raise InvalidError(f"{top.name} is not a group; give group={top.parent.name!r}")
@@ -242,7 +261,9 @@ class Backend(BackendEntrypoint):
                 lambda path, item: groups.update({path: item} if isinstance(item, Group) else {})
             )
         datasets = {
-            f"/{path}": xarray.decode_cf(_group_dataset(item, dimensions, dropped), **decoding)
+            f"/{path}": xarray.decode_cf(
+                _group_dataset(item, version, dimensions, dropped), **decoding
+            )
             for path, item in groups.items()
         }
         datasets["/"].set_close(opened._handle.release)

@@ -30,6 +30,8 @@ class StandIn(socketserver.ThreadingTCPServer):
         self.shots, self.current = {}, {}
         self.expressions, self.spawned, self.sockets = [], [], []
         self.bytes_sent = self.largest_message = 0
+        self.spare_rows = 0
+        """The room that is left in every segment with 64-bit timestamps."""
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def hang_up(self):

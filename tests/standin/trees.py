@@ -216,8 +216,12 @@ class Trees:
         return len(self.node(node).segments)
 
     def getsegmentinfo(self, node, index, _):
-        rows = self.node(node).segments[int(index)][0]
-        return 0, 0, rows.ndim, np.array(rows.shape[::-1]), len(rows)
+        """Like the real one, it counts the filled rows of the last segment only."""
+        node = self.node(node)
+        rows, times = node.segments[int(index)]
+        room = len(rows) + (self.server.spare_rows if data(times).dtype == "i8" else 0)
+        is_last = int(index) == len(node.segments) - 1
+        return 0, 0, rows.ndim, np.array([*rows.shape[:0:-1], room]), len(rows) if is_last else room
 
     def getsegmentlimits(self, node, index):
         return data(self.node(node).segments[int(index)][1])[[0, -1]]

@@ -48,7 +48,7 @@ pub async fn receive(shared: Arc<Shared>, caller: Caller, body: Incoming) -> Res
     if caller.run.as_str().is_empty() {
         fail!(Invalid, "a run needs a name; add a path to the hub's address");
     }
-    let inbox = shared.duty.admit(&caller.run, &opening).await?;
+    let inbox = shared.duty.admit(&caller, &opening).await?;
     let presence = shared.status.arrive(&caller, &opening, shared.log);
     let (stream, replies_body) = Streamed::new(1);
     tokio::spawn(async move {

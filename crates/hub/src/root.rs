@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use fluxline_flow::folder::is_inside;
 use fluxline_model::{OnPath, Result, fail, names::RunPath};
 use fluxline_store::disk::{create_folder, disk_space};
 use serde::Serialize;
@@ -52,6 +51,21 @@ impl Bounds {
     }
 }
 
+/// A run's folder, and the canonical folder that no link in it may lead out of.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fenced {
+    pub folder: PathBuf,
+    pub boundary: PathBuf,
+}
+
+/// `path` with its links followed, as far as it exists. `None` for a link that leads nowhere.
+fn followed(path: &Path) -> Option<PathBuf> {
+    let existing = path.ancestors().find(|path| path.symlink_metadata().is_ok())?;
+    let mut real = existing.canonicalize().ok()?;
+    real.extend(path.strip_prefix(existing).ok()?);
+    Some(real)
+}
+
 #[derive(Clone)]
 pub struct Root {
     /// Canonical.
@@ -65,21 +79,33 @@ impl Root {
     }
 
     /// The folder of a run, or of one of its launches, whether or not it exists.
-    pub fn resolve(&self, run: &RunPath, launch: Option<&str>) -> Result<PathBuf> {
-        let mut path = self.path.clone();
-        path.extend(run.as_str().split('/').filter(|part| !part.is_empty()).chain(launch));
-        if !is_inside(&path, &self.path) || is_inside(&path, &state_folder(&self.path)) {
+    pub fn resolve(&self, prefix: &RunPath, run: &RunPath, launch: Option<&str>) -> Result<Fenced> {
+        let mut folder = self.path.clone();
+        folder.extend(run.as_str().split('/').filter(|part| !part.is_empty()).chain(launch));
+        let boundary = self.bounds(prefix).folder;
+        let allowed = |real: PathBuf| {
+            real.starts_with(&boundary)
+                && boundary.starts_with(&self.path)
+                && !real.starts_with(state_folder(&self.path))
+        };
+        if !followed(&folder).is_some_and(allowed) {
             fail!(
                 Denied,
-                "{run} leads out of the hub's root; ask its operator to move the data in"
+                "{run} leads out of what the token may use; ask the hub's operator to move the data in"
             );
         }
-        Ok(path)
+        Ok(Fenced { folder, boundary })
     }
 
     pub fn bounds(&self, prefix: &RunPath) -> Bounds {
-        let folder = self.path.join(prefix.as_str());
-        Bounds { root: self.path.clone(), folder: folder.canonicalize().unwrap_or(folder) }
+        let folder = match prefix.as_str() {
+            "" => self.path.clone(),
+            prefix => {
+                let folder = self.path.join(prefix);
+                followed(&folder).unwrap_or(folder)
+            }
+        };
+        Bounds { root: self.path.clone(), folder }
     }
 
     /// Clients know nothing of where the root is, and should not learn it from errors.

@@ -6,17 +6,17 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use fluxline_flow::{survey::survey, verify::verify_run};
+use fluxline_flow::{catalog::Catalog, survey::survey, verify::verify_run};
 use fluxline_link::protocol::{
     Body, ERROR_TRAILER, HEARTBEAT, HUB_PATIENCE, MAX_REQUEST_BYTES, Route, json_line, status_of,
     whole_body,
 };
 use fluxline_model::sync::Mutex;
-use fluxline_model::{Error, Result, error, fail, names::RunPath, record};
+use fluxline_model::{Error, Kind, Result, error, fail, names::RunPath, record};
 use fluxline_store::disk::disk_space;
 use http_body_util::{BodyExt, Limited};
 use hyper::{
-    Request, Response,
+    Method, Request, Response, StatusCode,
     body::Incoming,
     header::{self, HeaderValue},
     http::request::Parts,
@@ -26,7 +26,7 @@ use tokio::time::timeout;
 
 use crate::{
     intake,
-    root::free_space,
+    root::{Fenced, free_space},
     runs::{blocking, patiently, patiently_encoded},
     server::{Caller, Duty, MEMORY_BYTES, Shared},
     trees::{find_files, plain},
@@ -50,8 +50,15 @@ pub async fn answer(
     let (head, body) = request.into_parts();
     let mut body = Some(body);
     let (path, metrics) = (head.uri.path(), head.uri.path() == "/metrics");
+    let token = (head.headers.get(header::AUTHORIZATION))
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim());
+    let known_method = matches!(head.method, Method::GET | Method::HEAD | Method::POST);
     let done = async {
-        if path == "/health" {
+        if !known_method {
+            fail!(Invalid, "a hub takes no {} requests; use GET or POST", head.method);
+        } else if path == "/health" {
             return Ok(reply(whole_body("ok\n"), "text/plain"));
         } else if visitor.turned_away {
             fail!(
@@ -62,23 +69,19 @@ pub async fn answer(
         }
         let (route, run) =
             if metrics { (Route::Status, RunPath::default()) } else { Route::parse(path)? };
-        let bearer = head
-            .headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = bearer
-            .filter(|b| b.0.eq_ignore_ascii_case("bearer"))
-            .map_or("", |b| b.1.trim())
-            .to_owned();
-        let mut caller = Caller { peer: visitor.peer, token, holder: String::new(), route, run };
+        let Some(token) = token.map(str::to_owned) else {
+            fail!(Denied, "the request has no token; send `Authorization: Bearer TOKEN`");
+        };
+        let (peer, holder, prefix) = (visitor.peer, String::new(), RunPath::default());
+        let mut caller = Caller { peer, token, holder, prefix, route, run };
         let grant = shared.authorize(&caller)?;
         caller.holder = format!("token {} ({})", grant.id, grant.name);
         if route != Route::Frames && visitor.logged.lock().insert(caller.to_string()) {
             shared.log.say(&caller);
         }
-        let prefix = RunPath::parse(&grant.prefix)?;
+        caller.prefix = RunPath::parse(&grant.prefix)?;
         if matches!(route, Route::Info | Route::Data | Route::Search | Route::Bytes) {
-            return for_any_client(&shared, caller, prefix, &head).await;
+            return for_any_client(&shared, caller, &head).await;
         }
         let Some(body) = body.take().filter(|_| !metrics) else {
             let held = (MEMORY_BYTES - shared.memory.available_permits()) as u64;
@@ -95,22 +98,37 @@ pub async fn answer(
         } else {
             "application/octet-stream"
         };
-        Ok(reply(dispatch(shared.clone(), caller, prefix, body).await?, kind))
+        Ok(reply(dispatch(shared.clone(), caller, body).await?, kind))
     };
     match done.await {
         Ok(reply) => reply,
         Err(cause) => {
-            shared.status.refusals.fetch_add(1, Relaxed);
-            let path: String = path.chars().take(300).collect();
-            shared.log.say(format_args!("{} refused {path}: {cause}", visitor.peer.ip()));
+            // Clients try a run's address as a file's too, which is no fault of theirs.
+            let is_probe = cause.kind == Kind::NotFound && path.starts_with("/v1/tree/");
+            if !is_probe {
+                shared.status.refusals.fetch_add(1, Relaxed);
+                let path: String = path.chars().take(300).collect();
+                shared.log.say(format_args!("{} refused {path}: {cause}", visitor.peer.ip()));
+            }
             // Closing on unread bytes could lose the client this answer.
             if let Some(mut body) = body {
                 let _ = timeout(HEARTBEAT, body.frame()).await;
             }
             let line = json_line(&Error { message: shared.root.hide(&cause.message), ..cause });
             let mut refusal = reply(whole_body(line), "application/json");
-            *refusal.status_mut() = status_of(&cause);
-            refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            let (status, hint) = match cause.kind {
+                _ if !known_method => {
+                    (StatusCode::METHOD_NOT_ALLOWED, Some((header::ALLOW, "GET, HEAD, POST")))
+                }
+                Kind::Denied if token.is_none() => {
+                    (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer")))
+                }
+                _ => (status_of(&cause), None),
+            };
+            *refusal.status_mut() = status;
+            for (name, text) in hint.into_iter().chain([(header::CONNECTION, "close")]) {
+                refusal.headers_mut().insert(name, HeaderValue::from_static(text));
+            }
             refusal
         }
     }
@@ -127,14 +145,9 @@ fn no_data() -> Error {
     error!(Invalid, "this is a relay, which keeps no runs; read from the hub behind it")
 }
 
-async fn for_any_client(
-    shared: &Shared,
-    caller: Caller,
-    prefix: RunPath,
-    head: &Parts,
-) -> Result<Response<Body>> {
+async fn for_any_client(shared: &Shared, caller: Caller, head: &Parts) -> Result<Response<Body>> {
     let Duty::Hub { trees, .. } = &shared.duty else { return Err(no_data()) };
-    let place = trees.find(caller.run, prefix).await?;
+    let place = trees.find(caller.run, caller.prefix).await?;
     match caller.route {
         Route::Bytes => plain::bytes(place, &head.headers),
         route => plain::answer(trees.clone(), place, route, head.uri.query().unwrap_or("")).await,
@@ -153,13 +166,8 @@ async fn read_request<T: DeserializeOwned>(body: Incoming) -> Result<T> {
     record::decode(&whole.ok_or_else(too_much)?.to_bytes(), "request")
 }
 
-async fn dispatch(
-    shared: Arc<Shared>,
-    caller: Caller,
-    prefix: RunPath,
-    body: Incoming,
-) -> Result<Body> {
-    let (root, run) = (shared.root.clone(), caller.run.clone());
+async fn dispatch(shared: Arc<Shared>, caller: Caller, body: Incoming) -> Result<Body> {
+    let (root, run, prefix) = (shared.root.clone(), caller.run.clone(), caller.prefix.clone());
     let runs = match (caller.route, &shared.duty) {
         (Route::Frames, _) => return intake::receive(shared, caller, body).await,
         (Route::Status, duty) => {
@@ -176,13 +184,10 @@ async fn dispatch(
         }
         (Route::Space, duty) => {
             read_request::<()>(body).await?;
-            let folder =
-                matches!(duty, Duty::Hub { .. }).then(|| root.resolve(&run, None)).transpose()?;
-            return patiently(
-                &root,
-                blocking(move || folder.as_deref().map(free_space).transpose()),
-            )
-            .await;
+            let is_hub = matches!(duty, Duty::Hub { .. });
+            let run = is_hub.then(|| root.resolve(&prefix, &run, None)).transpose()?;
+            let measure = move || run.map(|run| free_space(&run.folder)).transpose();
+            return patiently(&root, blocking(measure)).await;
         }
         (Route::OpenApi, _) => return Ok(whole_body(plain::OPENAPI)),
         (_, Duty::Relay(_)) => return Err(no_data()),
@@ -193,19 +198,18 @@ async fn dispatch(
             return patiently(&root, answer).await;
         }
         (Route::Values, Duty::Hub { trees, .. }) => {
-            let order = read_request(body).await?;
-            return trees.clone().values(trees.find(run, prefix).await?, order);
+            return trees.clone().values(run, prefix, read_request(body).await?).await;
         }
         (_, Duty::Hub { runs, .. }) => runs.clone(),
     };
-    let folder = root.resolve(&run, None)?;
+    let folder = root.resolve(&prefix, &run, None)?;
     match caller.route {
-        Route::Slice => runs.slices(folder, vec![read_request(body).await?]),
-        Route::Slices => runs.slices(folder, read_request(body).await?),
+        Route::Slice => runs.slices(folder, vec![read_request(body).await?]).await,
+        Route::Slices => runs.slices(folder, read_request(body).await?).await,
         Route::Files => {
             let _ = timeout(HUB_PATIENCE, Limited::new(body, 16).collect()).await;
             let list = blocking(move || {
-                let bounds = root.bounds(&prefix);
+                let (bounds, folder) = (root.bounds(&prefix), folder.folder);
                 bounds.check(&folder, &run)?;
                 Ok(json_line(&find_files(&folder, &|path| bounds.allow(path), usize::MAX)))
             });
@@ -234,7 +238,7 @@ async fn dispatch(
         Route::Runs => {
             read_request::<()>(body).await?;
             let list = move || {
-                let mut runs = survey(&folder, Some(&root.path))?;
+                let mut runs = survey(&folder.folder, Some(&folder.boundary))?;
                 runs.iter_mut()
                     .flat_map(|run| &mut run.problem)
                     .for_each(|text| *text = root.hide(text));
@@ -246,7 +250,8 @@ async fn dispatch(
             read_request::<()>(body).await?;
             let check = move || {
                 // A cached catalogue would vouch for files as they once were.
-                let catalog = fluxline_flow::catalog::Catalog::new(folder, Some(&root.path));
+                let Fenced { folder, boundary } = folder;
+                let catalog = Catalog::new(folder, Some(&boundary));
                 let mut report = verify_run(&catalog, &mut |_, _| Ok(()))?;
                 report.problems.iter_mut().for_each(|text| *text = root.hide(text));
                 Ok(report)

@@ -1,7 +1,7 @@
 //! Serving runs to readers: their listings, and slices of their values.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -22,7 +22,7 @@ use tokio::{
     time::{timeout, timeout_at},
 };
 
-use crate::root::Root;
+use crate::root::{Fenced, Root};
 
 /// Runs whose catalogues stay in memory while nobody reads them.
 const IDLE_RUNS: usize = 64;
@@ -39,7 +39,7 @@ pub struct Run {
 pub struct Runs {
     root: Root,
     /// With the time each was last asked for.
-    open: Mutex<HashMap<PathBuf, (Arc<Run>, Instant)>>,
+    open: Mutex<BTreeMap<Fenced, (Arc<Run>, Instant)>>,
 }
 
 pub async fn blocking<T: Send + 'static>(
@@ -55,10 +55,10 @@ impl Runs {
         Arc::new(Self { root, open: Mutex::default() })
     }
 
-    pub fn get(&self, folder: PathBuf) -> Arc<Run> {
+    pub fn get(&self, folder: Fenced) -> Arc<Run> {
         let mut open = self.open.lock();
-        let new = |folder: &PathBuf| {
-            let catalog = Catalog::new(folder.clone(), Some(&self.root.path));
+        let new = |run: &Fenced| {
+            let catalog = Catalog::new(run.folder.clone(), Some(&run.boundary));
             (Arc::new(Run { catalog, changes: watch::Sender::new(()) }), Instant::now())
         };
         let known = open.len();
@@ -75,12 +75,15 @@ impl Runs {
 
     /// Wakes the followers of the run that this launch belongs to.
     pub fn changed(&self, launch: &Path) {
-        if let Some((run, _)) = launch.parent().and_then(|run| self.open.lock().get(run).cloned()) {
+        let Some(folder) = launch.parent() else { return };
+        let first = Fenced { folder: folder.to_owned(), boundary: PathBuf::new() };
+        let open = self.open.lock();
+        for (_, (run, _)) in open.range(first..).take_while(|(run, _)| run.folder == folder) {
             run.changes.send_replace(());
         }
     }
 
-    pub async fn listing(&self, folder: PathBuf, request: ListingRequest) -> Result<Update> {
+    pub async fn listing(&self, folder: Fenced, request: ListingRequest) -> Result<Update> {
         /// Other programs may write into the root, and they wake nobody.
         const LOOK_EVERY: Duration = Duration::from_millis(250);
         let (run, cursor) = (self.get(folder), Arc::new(request.cursor));
@@ -108,19 +111,28 @@ impl Runs {
     }
 
     /// Streams slices a part at a time, so that memory does not grow with them.
-    pub fn slices(&self, folder: PathBuf, slices: Vec<Slice>) -> Result<Body> {
+    pub async fn slices(&self, folder: Fenced, slices: Vec<Slice>) -> Result<Body> {
         slices.iter().try_for_each(|slice| slice.validate().map(drop))?;
-        let run = self.get(folder);
+        let (run, root) = (self.get(folder), self.root.clone());
+        let read = move |part: Slice| {
+            let run = run.clone();
+            blocking(move || {
+                let mut bytes = vec![0; part.bytes() as usize];
+                run.catalog.read(&part, &mut bytes).map(|()| bytes)
+            })
+        };
+        // A small reply goes in one write, with its head. An error is left to the stream.
+        if let [slice] = &slices[..]
+            && (1..=PART_BYTES).contains(&slice.bytes())
+            && slice.steps.len() == 1
+            && let Ok(bytes) = read(slice.clone()).await
+        {
+            return Ok(whole_body(bytes));
+        }
         let (mut stream, body) = Streamed::new(1);
-        let root = self.root.clone();
         tokio::spawn(async move {
             for part in slices.into_iter().flat_map(|slice| slice.parts(PART_BYTES)) {
-                let run = run.clone();
-                let read = blocking(move || {
-                    let mut bytes = vec![0; part.bytes() as usize];
-                    run.catalog.read(&part, &mut bytes).map(|()| bytes)
-                });
-                let sent = match read.await {
+                let sent = match read(part).await {
                     Ok(bytes) => timeout(READER_PATIENCE, stream.send_data(bytes.into())).await,
                     Err(cause) => return drop(stream.send_trailers(trailers(&root, cause)).await),
                 };

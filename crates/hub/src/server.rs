@@ -20,7 +20,7 @@ use fluxline_link::{
 use fluxline_model::{OnPath, Opening, Result, buffer::Pool, error, fail, names::RunPath};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::BufReader,
     net::{TcpListener, TcpSocket, TcpStream},
@@ -64,10 +64,12 @@ pub enum Duty {
 }
 
 impl Duty {
-    pub async fn admit(&self, run: &RunPath, opening: &Opening) -> Result<Arc<dyn Inbox>> {
+    pub async fn admit(&self, caller: &Caller, opening: &Opening) -> Result<Arc<dyn Inbox>> {
+        let Caller { prefix, run, .. } = caller;
         match self {
             Self::Hub { root, landers, .. } => {
-                landers.admit(root.resolve(run, Some(&opening.launch.name))?, opening).await
+                let launch = root.resolve(prefix, run, Some(&opening.launch.name))?;
+                landers.admit(launch.folder, opening).await
             }
             Self::Relay(relay) => relay.admit(run, opening),
         }
@@ -98,6 +100,8 @@ pub struct Caller {
     pub token: String,
     /// The token's id and name.
     pub holder: String,
+    /// What the token is limited to.
+    pub prefix: RunPath,
     pub route: Route,
     pub run: RunPath,
 }
@@ -211,10 +215,15 @@ fn lock(root: &Root) -> Result<File> {
 
 /// Raises the limit on open files, and returns the connections that it has room for.
 fn connection_limit() -> u64 {
-    let mut limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(MAX_CONNECTIONS * 8);
-    limit.current = limit.current.map(|current| current.max(wanted));
-    let _ = setrlimit(Resource::Nofile, limit);
+    /// macOS may state no maximum, and yet refuse more than this.
+    const OPEN_MAX: u64 = 10_240;
+    let limit = getrlimit(Resource::Nofile);
+    let raise = |wanted: u64| {
+        let wanted = wanted.min(limit.maximum.unwrap_or(u64::MAX));
+        let current = limit.current.map(|current| current.max(wanted));
+        setrlimit(Resource::Nofile, Rlimit { current, ..limit })
+    };
+    let _ = raise(MAX_CONNECTIONS * 8).or_else(|_| raise(OPEN_MAX));
     // A writer's connection comes with a roster, a spool and a segment.
     getrlimit(Resource::Nofile)
         .current

@@ -2,6 +2,7 @@
 
 use std::{
     fmt::Display,
+    net::SocketAddr,
     time::{Duration, Instant},
 };
 
@@ -15,7 +16,12 @@ use hyper::{
     header,
 };
 use hyper_util::{client::proxy::matcher::Matcher, rt::TokioIo};
-use tokio::{io::BufReader, net::TcpStream, task::JoinSet};
+use tokio::{
+    io::BufReader,
+    net::{TcpStream, lookup_host},
+    task::JoinSet,
+    time::timeout,
+};
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 
 use crate::{
@@ -55,8 +61,11 @@ pub async fn within<T>(
     patience: Duration,
     step: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let silent = |_| Err(unreachable(address, format_args!("no answer for {patience:.0?}")));
-    tokio::time::timeout(patience, step).await.unwrap_or_else(silent)
+    timeout(patience, step).await.unwrap_or_else(|_| Err(unreachable(address, silence(patience))))
+}
+
+fn silence(patience: Duration) -> String {
+    format!("no answer for {patience:.0?}")
 }
 
 impl Connection {
@@ -72,7 +81,7 @@ impl Connection {
         let name = ServerName::try_from(address.host.clone())
             .map_err(|_| error!(Invalid, "{:?} is not a host name", address.host))?;
 
-        let socket = within(address, WRITER_PATIENCE, dial(address)).await?;
+        let socket = dial(address).await?;
         // The handshake, unlike the connect, spans proxies and tunnels.
         let begun = Instant::now();
         let secured = within(address, WRITER_PATIENCE, async {
@@ -134,7 +143,7 @@ async fn dial(address: &Address) -> Result<TcpStream> {
     let target: Uri = format!("https://{}", address.authority()).parse().unwrap_or_default();
     // A proxy's loopback is not ours, and SSH tunnels end on ours.
     let socket = match Matcher::from_env().intercept(&target).filter(|_| !address.is_loopback()) {
-        None => TcpStream::connect((&*address.host, address.port)).await.map_err(Into::into),
+        None => connect(&address.host, address.port).await,
         Some(proxy) => tunnel(address, proxy.uri(), proxy.basic_auth()).await.map_err(|cause| {
             let name = proxy.uri().authority().map_or("", |authority| authority.as_str());
             format!("through the proxy {name}: {cause}").into()
@@ -147,6 +156,34 @@ async fn dial(address: &Address) -> Result<TcpStream> {
 
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
+async fn connect(host: &str, port: u16) -> std::result::Result<TcpStream, AnyError> {
+    /// A resolver waits 5 s for each name server that is down.
+    const LOOKUP_PATIENCE: Duration = Duration::from_secs(30);
+    let found = timeout(LOOKUP_PATIENCE, lookup_host((host, port))).await;
+    first_to_answer(found.map_err(|_| "its name cannot be looked up")??).await
+}
+
+/// Tries each address without waiting long for those before it, which a firewall may swallow.
+async fn first_to_answer(
+    addresses: impl Iterator<Item = SocketAddr>,
+) -> std::result::Result<TcpStream, AnyError> {
+    const HEAD_START: Duration = Duration::from_millis(300);
+    let (mut addresses, mut tries) = (addresses.fuse(), JoinSet::new());
+    let mut failure: AnyError = "its name has no address".into();
+    loop {
+        if let Some(address) = addresses.next() {
+            tries.spawn(timeout(WRITER_PATIENCE, TcpStream::connect(address)));
+        }
+        let Ok(ended) = timeout(HEAD_START, tries.join_next()).await else { continue };
+        failure = match ended.transpose()? {
+            None => return Err(failure),
+            Some(Ok(Ok(socket))) => return Ok(socket),
+            Some(Ok(Err(cause))) => cause.into(),
+            Some(Err(_)) => silence(WRITER_PATIENCE).into(),
+        };
+    }
+}
+
 async fn tunnel(
     address: &Address,
     proxy: &Uri,
@@ -156,7 +193,7 @@ async fn tunnel(
         return Err("only http:// proxies are supported; change HTTPS_PROXY or set NO_PROXY".into());
     }
     let host = proxy.host().unwrap_or_default().trim_matches(['[', ']']);
-    let socket = TcpStream::connect((host, proxy.port_u16().unwrap_or(80))).await?;
+    let socket = connect(host, proxy.port_u16().unwrap_or(80)).await?;
     let (mut requests, driven) = http1::handshake(TokioIo::new(socket)).await?;
     let mut driver = JoinSet::new();
     driver.spawn(driven.with_upgrades());
@@ -165,10 +202,37 @@ async fn tunnel(
     if let Some(credentials) = credentials {
         request = request.header(header::PROXY_AUTHORIZATION, credentials);
     }
-    let reply = requests.send_request(request.body(whole_body(Bytes::new()))?).await?;
+    let asked = requests.send_request(request.body(whole_body(Bytes::new()))?);
+    let reply = timeout(WRITER_PATIENCE, asked).await.map_err(|_| silence(WRITER_PATIENCE))??;
     if !reply.status().is_success() {
         return Err(format!("it answers {}", reply.status()).into());
     }
     let parts = hyper::upgrade::on(reply).await?.downcast::<TokioIo<TcpStream>>();
     Ok(parts.map_err(|_| "it did not hand over the connection")?.io.into_inner())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+    use crate::client::Reactor;
+
+    #[test]
+    fn an_address_that_never_answers_does_not_hide_the_next() -> std::result::Result<(), AnyError> {
+        Reactor::new()?.run(async {
+            // A listener whose queue is full drops what arrives, as a firewall does.
+            let socket = TcpSocket::new_v4()?;
+            socket.bind(([127, 0, 0, 1], 0).into())?;
+            let (deaf, mut queued) = (socket.listen(1)?, Vec::new());
+            let patience = Duration::from_millis(200);
+            while let Ok(made) = timeout(patience, TcpStream::connect(deaf.local_addr()?)).await {
+                queued.push(made?);
+            }
+            let awake = TcpListener::bind("127.0.0.1:0").await?;
+            let addresses = [deaf.local_addr()?, awake.local_addr()?];
+            assert_eq!(first_to_answer(addresses.into_iter()).await?.peer_addr()?, addresses[1]);
+            Ok(())
+        })
+    }
 }

@@ -12,6 +12,7 @@ mod stream;
 pub mod tls;
 pub mod tokens;
 pub mod tuner;
+pub mod typed;
 
 pub use address::{Address, DEFAULT_PORT};
 pub use invite::Invite;

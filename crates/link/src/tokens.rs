@@ -109,7 +109,9 @@ impl Tokens {
 
     pub fn list(&self) -> Result<Vec<Grant>> {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let paths = entries.map(|entry| entry.path());
+        // A Mac may leave a hidden twin beside each file.
+        let visible = entries.filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+        let paths = visible.map(|entry| entry.path());
         let files = paths.filter(|path| path.extension().is_some_and(|ending| ending == "json"));
         let mut grants = files.map(|path| Self::read(&path)).collect::<Result<Vec<_>>>()?;
         grants.sort_by_key(|grant| grant.created);

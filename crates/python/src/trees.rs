@@ -58,6 +58,15 @@ impl TreeNode {
         &self.0.line
     }
 
+    /// The same description, not an equal one: a large group's is too long to compare.
+    fn __eq__(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    fn __hash__(&self) -> usize {
+        Arc::as_ptr(&self.0).addr() >> 4
+    }
+
     fn of_any_version(&self) -> Self {
         Self(Arc::new(self.0.of_any_version()))
     }

@@ -70,7 +70,7 @@ pub struct Ahead<O: Origin> {
 
 /// `FLUXLINE_CACHE`: the most that each open file, tree or run keeps. 0 turns fetching ahead off.
 pub fn cache_limit() -> Result<u64> {
-    let text = std::env::var("FLUXLINE_CACHE").unwrap_or_default();
+    let text = fluxline_link::typed::as_seen(&std::env::var("FLUXLINE_CACHE").unwrap_or_default());
     match text.trim() {
         "" => Ok(DEFAULT_CACHE_BYTES),
         text => text.parse().map(|size: bytesize::ByteSize| size.as_u64()).map_err(|_| {

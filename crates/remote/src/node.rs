@@ -48,6 +48,9 @@ pub struct Node {
     /// The tree's, when it was described.
     #[serde(skip)]
     pub(crate) version: Option<String>,
+    /// Whether a read takes the tree as it then is, and so must be a single request.
+    #[serde(skip)]
+    pub(crate) any_version: bool,
     /// The whole description, as JSON.
     #[serde(skip)]
     pub line: String,
@@ -69,7 +72,7 @@ impl Node {
 
     /// For reading from a tree that keeps changing: any version will do, and nothing is cached.
     pub fn of_any_version(&self) -> Self {
-        Self { version: None, volatile: true, ..self.clone() }
+        Self { version: None, volatile: true, any_version: true, ..self.clone() }
     }
 
     pub fn element(&self) -> Result<Element> {

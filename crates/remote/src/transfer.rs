@@ -7,7 +7,7 @@ use fluxline_link::{
     protocol::Route,
 };
 use fluxline_model::{
-    Error, Result, error,
+    Error, Result, error, fail,
     selection::{Axis, elements, slabs, whole},
 };
 
@@ -181,6 +181,9 @@ fn order(
         });
         let pieces: Vec<_> = pieces.map(|job| job.piece.clone()).collect();
         let end = receiver.done + pieces.len();
+        if end < jobs.len() && waiting[0].node.any_version {
+            fail!(Conflict, "{} keeps changing; read fewer slices at once", client.address);
+        }
         let order = Order { version: waiting[0].node.version.clone(), pieces };
         client.stream(Route::Values, &order, watch, |bytes| {
             receiver.take(bytes, &mut jobs[..end], deliver)

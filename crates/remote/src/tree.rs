@@ -297,7 +297,12 @@ impl Tree {
         }
         let mut fetched = fetched.into_iter();
         let nodes = held.into_iter().map(|node| node.or_else(|| fetched.next()));
-        nodes.collect::<Option<_>>().ok_or_else(|| error!(Damaged, "the hub left out a node"))
+        let nodes: Option<Vec<_>> = nodes.collect();
+        let nodes = nodes.ok_or_else(|| error!(Damaged, "the hub left out a node"))?;
+        if values && nodes.windows(2).any(|pair| pair[0].version != pair[1].version) {
+            fail!(Conflict, "{} has changed; read it again", self.address());
+        }
+        Ok(nodes)
     }
 
     /// The paths of all datasets, depth first, without following links.

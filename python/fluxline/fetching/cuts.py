@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fluxline.coordinates import coordinate
 from fluxline.errors import InvalidError
 from fluxline.pieces import PIECE_BYTES, Box, pieces
 from fluxline.trees.objects import Dataset
 from fluxline.trees.plain import parse_slice
 from fluxline.trees.selecting import plain_attrs
+from fluxline.trees.source import is_bare_dimension
 from fluxline.variables import RunVariable, Variable
+
+_VARYING_BYTES = 128
+"""A guess at what a value of varying length takes in memory."""
 
 
 class Coordinate(NamedTuple):
@@ -53,7 +58,8 @@ def by_index(variable: Variable | Dataset, text: str) -> Cut:
     shape, dtype = tuple(map(len, kept.values())), variable.dtype
     attrs = plain_attrs(variable.node) if isinstance(variable, Dataset) else variable.attrs
     dims = [str(variable.dims[axis]) for axis in kept]
-    cut = Cut(shape, dtype, list(pieces(shape, dtype.itemsize)), read, attrs, dims)
+    boxes = list(pieces(shape, dtype.itemsize + _VARYING_BYTES * dtype.hasobject))
+    cut = Cut(shape, dtype, boxes, read, attrs, dims)
     for position, (axis, pick) in enumerate(kept.items()):
         for name, values, attrs in _labels(variable, axis):
             if values.shape == (variable.shape[axis],):
@@ -64,15 +70,15 @@ def by_index(variable: Variable | Dataset, text: str) -> Cut:
 def _labels(variable: Variable | Dataset, axis: int) -> list[tuple[str, Any, dict[str, Any]]]:
     dim = str(variable.dims[axis])
     if isinstance(variable, Dataset):
-        scales = variable.dims[axis].values()[:1]
-        return [(dim, scale, plain_attrs(scale.node)) for scale in scales]
+        scales = [s for s in variable.dims[axis].values() if not is_bare_dimension(s.node.attrs)]
+        return [(dim, scale, plain_attrs(scale.node)) for scale in scales[:1]]
     if isinstance(variable, RunVariable) and axis == 0:
         return [
             ("step", variable.run.steps, {}),
             ("time" if "time" not in variable.dims else "step_time", variable.run.times, {}),
         ]
-    labels = variable.siblings.get(dim)
-    return [] if labels is None or labels is variable else [(dim, labels, labels.attrs)]
+    labels = None if dim == variable.name else coordinate(variable, dim, variable.shape[axis])
+    return [] if labels is None else [(dim, labels, variable.siblings[dim].attrs)]
 
 
 def _slice(pick: range) -> slice:

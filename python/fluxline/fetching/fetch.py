@@ -2,26 +2,28 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import fluxline
-from fluxline.errors import InvalidError
+from fluxline.errors import ConflictError, InvalidError
 from fluxline.fetching.cuts import by_index, by_label
 from fluxline.fetching.files import fetch_file
-from fluxline.fetching.partial import partial_file
 from fluxline.fetching.runs import fetch_run, fetch_run_as_file
 from fluxline.fetching.slices import write_cut
 from fluxline.mds.opening import is_shot, open_shot
 from fluxline.mds.to_hdf5 import tree_to_hdf5
+from fluxline.partial import partial_file
+from fluxline.pieces import Box
 from fluxline.reader import Run
 from fluxline.reporting import Advance, Say, silent
 from fluxline.trees.objects import Dataset, File
 from fluxline.variables import Variable
 
 _HDF5_ENDINGS = (".h5", ".hdf5", ".nc")
+T = TypeVar("T")
 
 
 class Part(NamedTuple):
@@ -88,6 +90,20 @@ def _file_path(to: Path | None, own_name: str) -> Path:
     return (to or Path()) / _file_name(own_name) if to is None or to.is_dir() else to
 
 
+def _of_one_version(
+    read: Callable[[Box], T], file: File, version: str | None
+) -> Callable[[Box], T]:
+    """A dataset follows its file through changes, but the pieces of one copy must not."""
+
+    def checked(box: Box) -> T:
+        values = read(box)
+        if file.version != version:
+            raise ConflictError(f"{file.target} changed while it was copied; fetch it again")
+        return values
+
+    return checked
+
+
 def _fetch_slice(
     source: Run | File,
     name: str,
@@ -110,9 +126,10 @@ def _fetch_slice(
         raise InvalidError(
             f"{variable.name} is no dataset; it has {[*getattr(variable, 'keys', list)()][:20]}"
         )
-    if isinstance(variable, Dataset) and variable.node.volatile:
-        version = None
     cut = by_label(variable, part.labels) if part.labels else by_index(variable, part.slice or "")
+    if isinstance(source, File) and isinstance(variable, Dataset):
+        cut.read = _of_one_version(cut.read, source, version)
+        version = None if variable.node.volatile else version
     path = _file_path(to, f"{leaf}.h5")
     is_npy = path.suffix.lower() == ".npy"
     identity = version and repr((source.target, version, part, cut.dtype, cut.boxes))

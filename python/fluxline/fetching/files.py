@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fluxline.fetching.partial import partial_file
+from fluxline.partial import partial_file
 from fluxline.pieces import PIECE_BYTES
 from fluxline.reporting import Advance, Say
 from fluxline.trees.remote import RawFile

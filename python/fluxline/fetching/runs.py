@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import fluxline
 from fluxline.errors import ConflictError, NotFoundError
-from fluxline.fetching.partial import refuse_existing
+from fluxline.partial import refuse_existing
 from fluxline.pieces import PIECE_BYTES, Box, pieces
 from fluxline.reader import Run, Step
 from fluxline.reporting import Advance, Say, counted

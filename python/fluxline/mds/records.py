@@ -35,6 +35,7 @@ class Part:
     """Tells dimensions apart: by their values, or the least, greatest and sum of many, or by the
     first segment, the lengths of all and the limits of the last."""
     reads: int = 0
+    memo: dict[str, Any] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> int:
@@ -59,6 +60,14 @@ class Record:
     failed_dimensions: list[int]
     arrived: dict[Part, NDArray[Any]] = field(default_factory=dict)
     """The small arrays that came with the description: whole, or their first segment."""
+
+
+def may_have_unfilled_rows(reply: list[Any]) -> bool:
+    """MDSplus lists the room in each segment but the last, yet leaves out of a timestamped one
+    the rows that were never put. Its times are 64-bit integers."""
+    _, axes, _, rows, *_ = reply
+    is_stamped = bool(axes) and isinstance(axes[0], list) and NUMBERS.get(int(axes[0][0])) == "i8"
+    return bool(is_stamped and rows.size > 2)
 
 
 def read_record(source: int | str, reply: list[Any], names: list[str]) -> Record:

@@ -155,6 +155,7 @@ TAGS = "_tags()"
 ATTRIBUTES = "_attributes($)"
 DESCRIBE = "_describe($, _limit)"
 READ = "_read($, $, $)"
+SEGMENT_ROWS = "size(_read($, $, 0))"
 RANGE = "make_range($, $, $)"
 INDICES = "$"
 

@@ -18,12 +18,12 @@ from h5py import h5a, h5d, h5p, h5s
 from numpy.typing import NDArray
 
 from fluxline.errors import DamagedError, FluxlineError
-from fluxline.fetching.partial import partial_file, refuse_existing
 from fluxline.mds.forms import Array, decode_type
 from fluxline.mds.from_hdf5 import NOTE, RESERVED, Converted
 from fluxline.mds.inventory import h5_name
 from fluxline.mds.opening import open_shot
 from fluxline.mds.outputs import Output, holds, own_array, plan
+from fluxline.partial import partial_file, refuse_existing
 from fluxline.pieces import PIECE_BYTES, Box, pieces, shape_of
 from fluxline.reporting import Advance, Say, silent
 from fluxline.sources.names import indented

@@ -20,7 +20,14 @@ from fluxline.errors import (
 from fluxline.indexing import Pick
 from fluxline.mds import blocks, tdi
 from fluxline.mds.listing import DATA_USAGES, Entry, Listing
-from fluxline.mds.records import DIMENSION_NAMES, Part, Record, read_attributes, read_record
+from fluxline.mds.records import (
+    DIMENSION_NAMES,
+    Part,
+    Record,
+    may_have_unfilled_rows,
+    read_attributes,
+    read_record,
+)
 from fluxline.mds.server import Call, EvaluationError, Server, status_text, succeeded
 from fluxline.mds.settings import Shot
 from fluxline.trees.source import Node, Slice, Source, join
@@ -34,6 +41,7 @@ second, since the server reads each node's state from disk."""
 
 _LISTED_ATTRIBUTES = ("mds_usage", "mds_path", "mds_tags", "mds_state")
 _BATCH_BYTES = 64 << 20
+_RECOUNTED_BYTES = 256 << 20
 _SMALL_BYTES = 1 << 20
 """An array of up to this size comes with its description, which saves evaluating it twice."""
 
@@ -155,6 +163,8 @@ class Tree(Source):
         names = np.ravel(details.attrs.pop(DIMENSION_NAMES, [])).astype(str).tolist()
         try:
             with self._about(entry.path):
+                if may_have_unfilled_rows(reply) and entry.stored_bytes <= _RECOUNTED_BYTES:
+                    reply[3] = self._count_rows(entry, len(reply[3]) - 1)
                 record = details.record = read_record(entry.source, reply, names)
         except InvalidError as error:
             details.error = error
@@ -170,6 +180,11 @@ class Tree(Source):
             and part.nbytes <= limit
             and len(part.segment_rows) < 64
         ]
+
+    def _count_rows(self, entry: Entry, segments: int) -> NDArray[np.int64]:
+        """As a description lists them: after a 0. The server reads every segment for this."""
+        calls = [Call(tdi.in_tree(tdi.SEGMENT_ROWS), [entry.source, n]) for n in range(segments)]
+        return np.array([0, *self._server.ask(calls)], np.int64)
 
     def details(self, entry: Entry) -> _Details:
         self.describe([entry])
@@ -315,7 +330,7 @@ class _Outlines(Source):
 
 
 def _holding(node: Node, part: Part) -> Node:
-    node.dtype, node.shape = part.dtype, part.shape
+    node.dtype, node.shape, node.memo = part.dtype, part.shape, part.memo
     if part.units:
         node.attrs["units"] = part.units
     return node

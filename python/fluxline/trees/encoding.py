@@ -130,8 +130,8 @@ def _pack(flat: NDArray[Any], dtype: np.dtype[Any]) -> bytes:
         filled = [item for item in items if len(item)] or [np.empty(0, base).reshape(-1)]
         body = _pack(np.concatenate(filled), _element(base))
         return np.array([len(item) for item in items], _LENGTH).tobytes() + body
-    texts = [_bytes_of(item) for item in flat]
-    return np.array([len(text) for text in texts], _LENGTH).tobytes() + b"".join(texts)
+    texts = [item if type(item) is bytes else _bytes_of(item) for item in flat.tolist()]
+    return np.fromiter(map(len, texts), _LENGTH).tobytes() + b"".join(texts)
 
 
 def _bytes_of(item: Any) -> bytes:
@@ -157,12 +157,12 @@ class _Unpacker:
         total, base = ends[-1] if ends else 0, _sequence_of(dtype)
         body: Any = self.take(total, np.dtype("u1") if base is None else _element(base))
         body = body.tobytes() if base is None else body
-        is_reference = "ref" in notes_on(dtype)
-        for index, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            item = body[start:end]
-            if base is not None and base.shape:
-                item = item.reshape(-1, *base.shape)
-            out[index] = Reference(*json.loads(item)) if is_reference else item
+        items = map(body.__getitem__, map(slice, [0, *ends], ends))
+        if base is not None and base.shape:
+            items = map(lambda item: item.reshape(-1, *base.shape), items)
+        elif "ref" in notes_on(dtype):
+            items = map(lambda item: Reference(*json.loads(item)), items)
+        out[:] = np.fromiter(items, object, count)
         return out
 
 

@@ -2,17 +2,21 @@
 
 import os
 import stat
+from collections import OrderedDict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import h5py
 import hdf5plugin  # noqa: F401  Registers the filters that h5py lacks.
 
 from fluxline.errors import ConflictError, DamagedError, DeniedError, InvalidError, NotFoundError
+from fluxline.trees.source import KEPT_NODES, Node
 
 KEPT_FILES = 16
+_KEPT_OBJECTS = 64
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,38 @@ def _stamp(about: os.stat_result) -> tuple[int, ...]:
     return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
 
 
+class Recent(Generic[T]):
+    """Keeps the values that were used last."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._values: OrderedDict[str, T] = OrderedDict()
+
+    def get(self, key: str) -> T | None:
+        if key in self._values:
+            self._values.move_to_end(key)
+        return self._values.get(key)
+
+    def keep(self, key: str, value: T) -> None:
+        self._values[key] = value
+        if len(self._values) > self._most:
+            self._values.popitem(last=False)
+
+    def clear(self) -> None:
+        self._values.clear()
+
+
 class OpenFile:
     def __init__(self, path: str, name: str) -> None:
         self.path, self.stamp = path, _stamp(os.stat(path))
         self.file = _open(path, name)
         self.root = h5py.h5o.open(self.file.id, b"/")
-        self.kept: dict[str, Any] = {}
-        """For its users: objects that they have opened in it."""
+        self.version = "-".join(f"{part:x}" for part in self.stamp)
+        """The hub compares its first part with the inode that it has open."""
+        # By path, for its users: only what depends on no other file.
+        self.nodes: Recent[Node] = Recent(KEPT_NODES)
+        self.groups: Recent[Any] = Recent(_KEPT_OBJECTS)
+        self.datasets: Recent[h5py.Dataset] = Recent(_KEPT_OBJECTS)
 
     @cached_property
     def paths(self) -> dict[int, str]:

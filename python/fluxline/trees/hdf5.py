@@ -4,8 +4,8 @@ import itertools
 import math
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import h5py
@@ -23,7 +23,6 @@ from fluxline.trees.source import Node, Source, join
 MOST_LINKS = 16
 OWN_ROOT = "<root>"
 """In a path, the root of the file that an external link has led to."""
-_KEPT_OBJECTS = 64
 
 
 class Found(NamedTuple):
@@ -33,14 +32,20 @@ class Found(NamedTuple):
     """Whether an external link led here."""
 
 
-@contextmanager
-def _reading(what: str) -> Iterator[None]:
-    try:
-        yield
-    except FluxlineError:
-        raise
-    except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
-        raise DamagedError(f"cannot read {what}: {error}") from None
+class _Reading:
+    """Turns what h5py raises for a damaged file into Fluxline's error."""
+
+    _FAULTS = OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, self._FAULTS) and not isinstance(error, FluxlineError):
+            raise DamagedError(f"cannot read {self._what}: {error}") from None
 
 
 class Hdf5Source(Source):
@@ -59,9 +64,9 @@ class Hdf5Source(Source):
     def version(self) -> str:
         self._files.trim()
         self._checked.clear()
-        with _reading(self._name):
+        with _Reading(self._name):
             self._file = self._files.open(self._path, self._name)
-        return "-".join(f"{part:x}" for part in self._file.stamp)
+        return self._file.version
 
     def close(self) -> None:
         self._files.trim(0)
@@ -115,30 +120,28 @@ class Hdf5Source(Source):
     def _open(self, name: str, referrer: OpenFile) -> OpenFile:
         return self._files.open(locate(name, referrer.path, self._bounds), repr(name))
 
-    def _kept(self, path: str) -> Found:
-        """Groups and datasets that are used again stay open, with their caches."""
-        if path in self._file.kept:
-            return Found(self._file, self._file.kept[path])
-        found = self._find(Found(self._file, None), path, itertools.count())
-        if isinstance(found.id, h5g.GroupID):
-            self._keep(path, found)
+    def _group(self, path: str) -> Found:
+        """Groups that are used again stay open."""
+        if (known := self._file.groups.get(path)) is not None:
+            return Found(self._file, known)
+        above, name = posixpath.split(path)
+        parent = self._file.groups.get(above)
+        found = self._find(Found(self._file, parent), name if parent else path, itertools.count())
+        if isinstance(found.id, h5g.GroupID) and not found.foreign:
+            self._file.groups.keep(path, found.id)
         return found
 
-    def _keep(self, path: str, found: Found) -> None:
-        kept = self._file.kept
-        if not found.foreign and path not in kept:
-            if len(kept) >= _KEPT_OBJECTS:
-                kept.clear()
-            kept[path] = found.id
+    def _object(self, path: str) -> Found:
+        group, name = posixpath.split(path)
+        return self._find(self._group(group), name, itertools.count())
 
     def _check_storage(self, found: Found, plist: Any, depth: int = 0) -> bool:
         """Whether values come from other files. HDF5 would read a missing source as zeros."""
-        for index in range(external := plist.get_external_count()):
-            name = os.fsdecode(plist.get_external(index)[0])
-            if self._bounds is not None:
-                self._bounds.check(os.path.join(os.path.dirname(found.file.path), name), name)
+        if plist.get_external_count():
+            self._check_raw_files(found.id, plist)
+            return True
         if plist.get_layout() != h5d.VIRTUAL:
-            return bool(external)
+            return False
         if depth > MOST_LINKS:
             raise DamagedError("it is a virtual dataset among its own sources")
         if (key := (found.file.path, address(found.id))) not in self._checked:
@@ -150,6 +153,19 @@ class Hdf5Source(Source):
                     self._check_storage(source, source.id.get_create_plist(), depth + 1)
             self._checked.add(key)
         return True
+
+    def _check_raw_files(self, dataset: Any, plist: Any) -> None:
+        """HDF5 would pad one that is too short with zeros."""
+        folder = os.fsdecode(dataset.get_access_plist().get_efile_prefix())
+        left = math.prod(dataset.shape or ()) * dataset.get_type().get_size()
+        for stored_name, offset, room in map(plist.get_external, range(plist.get_external_count())):
+            path = os.path.join(folder, name := os.fsdecode(stored_name))
+            if self._bounds is not None:
+                self._bounds.check(path, name)
+            left -= (used := min(left, room))
+            if used and not (os.path.isfile(path) and os.path.getsize(path) >= offset + used):
+                place = "" if folder or os.path.isabs(name) else " in the working directory"
+                raise DamagedError(f"the file of its values, {name!r}, is missing{place} or short")
 
     def _sources(self, referrer: OpenFile, file_name: str, path: str) -> Iterator[Found]:
         """Names with %b stand for a series, which ends at the first that is missing."""
@@ -172,20 +188,35 @@ class Hdf5Source(Source):
                 raise DamagedError(f"its source {path!r} in {file_name!r} is missing") from None
 
     def sketch(self, path: str) -> Node:
-        link, (group, name) = None, posixpath.split(path := join("/", path))
+        if known := self._file.nodes.get(path := join("/", path)):
+            return known
+        link, (group, name) = None, posixpath.split(path)
         try:
-            with _reading("it"):
-                found = self._kept(group)
+            with _Reading("it"):
+                found = self._group(group)
                 if name == OWN_ROOT and found.foreign:
                     found = found._replace(id=found.file.root)
                 elif name:
                     raw, link = self._link(found, name)
                     found = self._follow(found, raw, link, itertools.count())
-                return self._describe(found, path, link)
+                node = self._describe(found, path, link)
         except FluxlineError as error:
             why = str(error) or (f"it is a link to {link[1]}, which is missing" if link else "")
             message = f"{self._name}: {path}: {why}" if why else f"{self._name} has no {path}"
             return Node(path, "broken", volatile=True, link=link, error=type(error)(message))
+        if not node.volatile:
+            self._file.nodes.keep(path, node)
+        return node
+
+    def below(self, path: str) -> Iterable[str]:
+        """HDF5 lists them without opening them, but gives up at any that is damaged."""
+        names: list[bytes] = []
+        top = self.node(path)
+        with suppress(DamagedError), _Reading(path):
+            if top.members:
+                h5o.visit(self._group(top.path).id, names.append)
+            return [posixpath.join(top.path, text(name)) for name in names]
+        return super().below(path)
 
     def node(self, path: str) -> Node:
         node = self.sketch(path)
@@ -217,13 +248,11 @@ class Hdf5Source(Source):
     def layout(self, path: str) -> tuple[dict[str, Any], bytes]:
         """Where a dataset's bytes lie, and its chunks' index. Faults are left to `read`."""
         try:
-            with _reading(path):
-                found = self._kept(posixpath.dirname(path))
-                found = self._find(found, posixpath.basename(path), itertools.count())
+            with _Reading(path):
+                found = self._object(path)
                 plist = found.id.get_create_plist()
-                if not isinstance(found.id, h5d.DatasetID) or found.foreign:
-                    return {"volatile": True}, b""
-                if self._check_storage(found, plist):
+                is_own = isinstance(found.id, h5d.DatasetID) and not found.foreign
+                if not is_own or self._check_storage(found, plist):
                     return {"volatile": True}, b""
                 facts.describe_dataset(node := Node(path, "dataset"), found.id, plist)
                 where, index = facts.layout(found.id, plist, node, found.file)
@@ -232,45 +261,53 @@ class Hdf5Source(Source):
         size = np.dtype(node.dtype).itemsize
         return where | {"form": form(node), "shape": node.shape or [], "size": size}, index
 
-    @contextmanager
-    def _dataset(self, node: Node) -> Iterator[tuple[Found, h5py.Dataset]]:
-        """Opens a dataset that is still as `node` says."""
-        self._make_room(node)
-        with _reading(f"{node.path} in {self._name}"):
-            try:
-                found = self._kept(node.path)
-            except NotFoundError:
-                found = Found(self._file, None)
-            is_dataset = isinstance(found.id, h5d.DatasetID)
-            # While it is open, a dataset remembers what other files held.
-            if is_dataset and not self._check_storage(found, found.id.get_create_plist()):
-                self._keep(node.path, found)
-            if not is_dataset or (found.id.shape, found.id.dtype) != (node.shape, node.dtype):
-                raise ConflictError(f"{self._name} has changed; read it again")
-            yield found, h5py.Dataset(found.id, readonly=True)
-
     def read(self, node: Node, picks: Sequence[Pick]) -> NDArray[Any]:
+        with _Reading(f"{node.path} in {self._name}"):
+            dataset = self._file.datasets.get(node.path)
+            found, dataset = self._open_dataset(node) if dataset is None else (None, dataset)
+            if (dataset.shape, dataset.dtype) != (node.shape, node.dtype):
+                raise self._changed()
+            values = _read(dataset, picks)
+            if values.dtype.hasobject:
+                references = self._references(found or Found(self._file, dataset.id), node.path)
+                references.replace(values, dataset.dtype)
+            return values
+
+    def _changed(self) -> ConflictError:
+        return ConflictError(f"{self._name} has changed; read it again")
+
+    def _open_dataset(self, node: Node) -> tuple[Found, h5py.Dataset]:
         for number, _, name in node.storage.get("filters", ()):
             if not h5py.h5z.filter_avail(number):
                 raise InvalidError(
                     f"{node.path} needs the HDF5 filter {number} ({name}); set HDF5_PLUGIN_PATH "
                     "where the file is read"
                 )
-        with self._dataset(node) as (found, dataset):
-            return self._references(found, node.path).replace(_read(dataset, picks), dataset.dtype)
+        try:
+            found = self._with_room(node) or self._object(node.path)
+        except NotFoundError:
+            raise self._changed() from None
+        if not isinstance(found.id, h5d.DatasetID):
+            raise self._changed()
+        dataset = h5py.Dataset(found.id, readonly=True)
+        # While it is open, a dataset remembers what other files held.
+        if not self._check_storage(found, found.id.get_create_plist()) and not found.foreign:
+            self._file.datasets.keep(node.path, dataset)
+        return found, dataset
 
-    def _make_room(self, node: Node) -> None:
+    def _with_room(self, node: Node) -> Found | None:
         """A chunk too large for HDF5's cache would be decompressed again for each part of it."""
         chunk = math.prod(node.storage.get("chunks", ())) * np.dtype(node.dtype).itemsize
-        kept, (group, name) = self._file.kept, posixpath.split(node.path)
-        if chunk > 1 << 20 and not (node.volatile or node.link or node.path in kept):
-            kept.clear()
-            with _reading(f"{node.path} in {self._name}"), suppress(NotFoundError):
-                parent, access = self._kept(group), h5p.create(h5p.DATASET_ACCESS)
-                access.set_chunk_cache(521, chunk, 1.0)
-                raw, link = self._link(parent, name)
-                if link is None:
-                    kept[node.path] = h5d.open(parent.id, raw, access)
+        if chunk <= 1 << 20:
+            return None
+        group, name = posixpath.split(node.path)
+        parent, access = self._group(group), h5p.create(h5p.DATASET_ACCESS)
+        raw, link = self._link(parent, name)
+        if link is not None:
+            return None
+        self._file.datasets.clear()
+        access.set_chunk_cache(521, chunk, 1.0)
+        return parent._replace(id=h5d.open(parent.id, raw, access))
 
 
 def _read(dataset: h5py.Dataset, picks: Sequence[Pick]) -> NDArray[Any]:

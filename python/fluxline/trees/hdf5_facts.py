@@ -167,6 +167,16 @@ def layout(dataset: Any, plist: Any, node: Node, file: OpenFile) -> tuple[dict[s
     return where, index.astype("<u8").tobytes()
 
 
+def _may_be_misreported(origins: NDArray[np.int64], node: Node) -> bool:
+    """Where the one unlimited axis is not the first, HDF5 lists all chunks as lying along it."""
+    largest = list(node.storage.get("maxshape", ()))
+    if largest.count(None) != 1:
+        return False
+    before = largest[: largest.index(None)]
+    has_several = any(n > side for n, side in zip(before, node.storage["chunks"], strict=False))
+    return has_several and not origins[:, : len(before)].any()
+
+
 def _chunk_index(dataset: Any, node: Node, file: OpenFile) -> NDArray[np.int64] | None:
     """Rows of number, offset, bytes and filter mask, in order; None if they cannot be trusted."""
     found: list[int] = []
@@ -175,8 +185,9 @@ def _chunk_index(dataset: Any, node: Node, file: OpenFile) -> NDArray[np.int64] 
     )
     rows = np.array(found, np.int64).reshape(-1, dataset.rank + 3)
     shape, chunk = np.array(dataset.shape), np.array(node.storage["chunks"])
-    rows = rows[np.all(rows[:, :-3] < shape, axis=1)]
     origins = rows[:, :-3]
+    if np.any(origins >= shape) or _may_be_misreported(origins, node):
+        return None
     # A dataset may leave the chunks at its edges unfiltered, and no mask says so.
     at_edge = np.any(origins + chunk > shape, axis=1) & (rows[:, -1] == 0)
     unshrunk = rows[at_edge, -2] == chunk.prod() * dataset.dtype.itemsize

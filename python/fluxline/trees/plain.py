@@ -53,15 +53,18 @@ def _json(value: Any) -> bytes:
 def _plain(value: Any) -> Any:
     """As JSON can hold it."""
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
-        if np.ndim(value):
-            return [_plain(record) for record in np.asarray(value)]
-        return {name: _plain(value[name]) for name in value.dtype.names}
+        records, names = np.asarray(value).reshape(-1), value.dtype.names
+        rows = zip(*(_plain(records[name]) for name in names), strict=True)
+        objects = np.array([dict(zip(names, row, strict=True)) for row in rows], object)
+        return objects.reshape(np.shape(value)).tolist()
     if isinstance(value, np.ndarray | np.generic):
         kind = value.dtype.kind
         listed = value.astype({"f": float, "c": complex, "M": str}.get(kind, value.dtype)).tolist()
         is_ready = kind in "biu" or (kind == "f" and np.isfinite(value).all())
         return listed if is_ready else _plain(listed)
     match value:
+        case bytes() | str():
+            return as_text(value)
         case list() | tuple():
             return [_plain(item) for item in value]
         case float() if not math.isfinite(value):

@@ -7,12 +7,14 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fluxline.errors import DamagedError, DeniedError, InvalidError, NotFoundError
-from fluxline.trees.source import Node, Source, Span, join
+from fluxline.trees.source import Node, Slice, Source, Span, join
 
 MOST_MATCHES = 1_000_000
 _BLOCK = 1 << 20
+_MARK_EVERY = 1 << 14
 
 
 def describe(source: Source, path: str, *, fully: bool) -> Node:
@@ -67,10 +69,11 @@ def search(
     source: Source, top: str, name: str | None, attrs: Sequence[tuple[str, str | None]]
 ) -> list[str]:
     found: list[str] = []
-    for path, node in walk(source, top):
+    for path in source.below(top):
         subject = path if "/" in (name or "") else posixpath.basename(path)
         if name is not None and not fnmatchcase(subject.lower(), name.lower()):
             continue
+        node = describe(source, path, fully=False) if attrs else Node(path, "group")
         if node.brief and any(key not in node.attrs for key, _ in attrs):
             node = describe(source, path, fully=True)
         held = {key.lower(): value for key, value in node.attrs.items()}
@@ -131,14 +134,29 @@ def span(source: Source, path: str, dim: str, low: float, high: float) -> Span:
         raise InvalidError(f"no vector gives the {dim} of {path}; slice it by index")
     if np.dtype(scale.dtype).kind not in "iuf":
         raise InvalidError(f"the {dim} of {path} is not numbers; slice it by index")
-    start, stop, last = 0, 0, -np.inf
+    if "marks" not in scale.memo:
+        scale.memo["marks"] = _marks(source, scale, length)
+    if (marks := scale.memo["marks"]) is None:
+        raise InvalidError(f"the {dim} of {path} does not rise; slice it by index")
+
+    def count(precedes: np.ufunc, bound: float) -> int:
+        # NumPy rounds a bound to the labels' precision, so that 0.1 finds a float32 0.1.
+        with np.errstate(over="ignore"):
+            first = int(np.count_nonzero(precedes(marks, bound))) * _MARK_EVERY
+            (block,) = source.read_many([Slice(scale, [range(length)[first:][:_MARK_EVERY]])])
+            return first + int(np.count_nonzero(precedes(block, bound)))
+
+    start = count(np.less, low)
+    return Span(axis, labels, start, max(count(np.less_equal, high) - start, 0))
+
+
+def _marks(source: Source, scale: Node, length: int) -> NDArray[Any] | None:
+    """The last label of every whole stretch of `_MARK_EVERY`, unless the labels do not rise."""
+    marks, last = [np.empty(0, scale.dtype)], -np.inf
     for first in range(0, length, _BLOCK):
         block = source.read(scale, [range(first, min(first + _BLOCK, length))])
         if not (block[0] >= last and np.all(block[1:] >= block[:-1])):
-            raise InvalidError(f"the {dim} of {path} does not rise; slice it by index")
-        # NumPy rounds a bound to the labels' precision, so that 0.1 finds a float32 0.1.
-        with np.errstate(over="ignore"):
-            start += int(np.count_nonzero(block < low))
-            stop += int(np.count_nonzero(block <= high))
+            return None
+        marks.append(block[_MARK_EVERY - 1 :: _MARK_EVERY].copy())
         last = block[-1]
-    return Span(axis, labels, start, max(stop - start, 0))
+    return np.concatenate(marks)

@@ -1,17 +1,19 @@
 """Reading by h5py's indices, from a tree that may change meanwhile."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, TypeVar
-from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fluxline import _core
 from fluxline.errors import ConflictError, InvalidError, NotFoundError
-from fluxline.indexing import split
+from fluxline.indexing import split, split_simple
 from fluxline.trees.remote import RemoteSource
 from fluxline.trees.source import Node, Reference, Slice, Source
 from fluxline.values import Path
@@ -32,7 +34,7 @@ class Handle:
         self.source, self.target, self.closed = source, target, False
         self.epoch = 0
         """Counts the changes that have been noticed. Descriptions from before are out of date."""
-        self._invite, self._opening = invite, uuid4().hex
+        self._invite, self._opening = invite, os.urandom(16).hex()
         self._version = source.version()
         self._is_remote = isinstance(source, RemoteSource)
         self._lock: AbstractContextManager[Any] = (
@@ -76,7 +78,7 @@ class Handle:
                 whole = all(
                     key is ... or (isinstance(key, tuple) and not key) for _, key in requests
                 )
-                nodes = source.nodes(paths, values=whole)
+                nodes = source.nodes(paths, values=whole and not failures)
             else:
                 nodes = [known]
             plans = [plan(node, key) for node, (_, key) in zip(nodes, requests, strict=True)]
@@ -109,15 +111,25 @@ class Handle:
 @lru_cache(maxsize=16)
 def _reopen(target: str, invite: Path | None, opening: str) -> Handle:
     """Another process opens a file once for all the tasks that it is sent."""
-    from fluxline.reader import open_tree
+    return Handle(*open_source(target, invite), invite)
 
-    return open_tree(target, invite)._handle
+
+def open_source(target: str, invite: Path | None) -> tuple[Source, str]:
+    """An HDF5 file here, or a file or tree on a hub, with its full address."""
+    if _core.likely_tree(target) is not None:
+        return (source := RemoteSource(target, invite)), source.target
+    # Only a local file needs h5py, which is slow to import.
+    from fluxline.trees.hdf5 import Hdf5Source
+
+    return Hdf5Source(path := os.path.abspath(target), target), path
 
 
 def plan(node: Node, key: Any) -> tuple[Slice | None, Finish]:
     """What to read for `dataset[key]`, and how to make the result of it."""
     if node.kind != "dataset":
         raise InvalidError(f"{node.path} is a {node.kind}, not a dataset")
+    if node.shape and (simple := split_simple(key, node.shape)):
+        return Slice(node, simple[0]), itemgetter(simple[1])
     given = key if isinstance(key, tuple) else (key,)
     names = [item for item in given if isinstance(item, str | Fields)]
     items = tuple(item for item in given if not isinstance(item, str | Fields))

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from fluxline import _core
 from fluxline.indexing import Pick
 from fluxline.trees.encoding import decode_node, unpack
-from fluxline.trees.source import Node, Slice, Source, Span
+from fluxline.trees.source import KEPT_NODES, Node, Slice, Source, Span
 from fluxline.values import Path
 from fluxline.variables import core_axes
 
@@ -30,6 +31,7 @@ class RemoteSource(Source):
         self._tree = _core.Tree(url, invite)
         self.target = self._tree.target
         self.literal = self._tree.is_literal()
+        self._decoded = lru_cache(KEPT_NODES)(RemoteNode)
 
     def version(self) -> str | None:
         return self._tree.version()
@@ -42,12 +44,13 @@ class RemoteSource(Source):
 
     def close(self) -> None:
         self._tree.forget()
+        self._decoded.cache_clear()
 
     def node(self, path: str) -> Node:
-        return _sound(RemoteNode(self._tree.look_up(path, True)))
+        return _sound(self._decoded(self._tree.look_up(path, True)))
 
     def sketch(self, path: str) -> Node:
-        return RemoteNode(self._tree.look_up(path, False))
+        return self._decoded(self._tree.look_up(path, False))
 
     def nodes(self, paths: Sequence[str], *, values: bool = False) -> list[Node]:
         return [_sound(RemoteNode(core)) for core in self._tree.nodes(paths, values)]
@@ -69,6 +72,8 @@ class RemoteSource(Source):
                 irregular.append(index)
             else:
                 blocks[index] = slices[index].empty()
+        # Only what comes in one request is sure to be of one version, whichever that is.
+        any_version &= not (blocks and irregular)
         if blocks:
             outs = [block.reshape(-1).view(np.uint8) for block in blocks.values()]
             self._tree.read([_wanted(slices[index], any_version) for index in blocks], outs)

@@ -1,6 +1,7 @@
 """A run as a tree, for the clients that know only trees."""
 
 import os
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,12 @@ from fluxline.variables import RunVariable
 
 
 class RunSource(Source):
-    """One group with the run's variables, and `step` and `time` where those names are free."""
+    """One group with the run's variables, and `step` and `time` where those names are free.
 
-    def __init__(self, folder: str, name: str, bounds: Bounds) -> None:
+    `since` is an earlier version. The steps that have come after it are left out.
+    """
+
+    def __init__(self, folder: str, name: str, bounds: Bounds, since: str | None = None) -> None:
         self._name = name
         for launch in os.scandir(folder):
             if not launch.name.startswith("."):
@@ -27,11 +31,12 @@ class RunSource(Source):
                     if entry.is_symlink():
                         bounds.check(entry.path, entry.name)
         self._run = run = reader.open_run(folder)
-        own: dict[str, NDArray[Any]] = {"step": run.steps, "time": run.times}
+        self._steps = run.steps[: int(since.split("-")[0]) if since else None]
+        own: dict[str, NDArray[Any]] = {"step": self._steps, "time": run.times[: len(self._steps)]}
         self._clocks = {name: values for name, values in own.items() if name not in run}
 
     def version(self) -> str:
-        return self._run.launch
+        return f"{len(self._steps)}-{zlib.crc32(self._steps.data):x}-{self._run.launch}"
 
     def node(self, path: str) -> Node:
         name = path.removeprefix("/")
@@ -50,11 +55,19 @@ class RunSource(Source):
             clocks if axis == 0 and isinstance(variable, RunVariable) else self._labels(dim, length)
             for axis, (dim, length) in enumerate(zip(variable.dims, variable.shape, strict=True))
         ]
-        facts = variable.dtype, variable.shape, variable.dims
+        shape = variable.shape
+        if isinstance(variable, RunVariable):
+            shape = len(self._steps), *shape[1:]
+        facts = variable.dtype, shape, variable.dims
         return Node(path, "dataset", variable.attrs, (), *facts, scales)
 
     def _labels(self, dim: str, length: int) -> list[str]:
-        return [f"/{dim}"] if dim in self._run and self._run[dim].shape == (length,) else []
+        vector = self._run.get(dim)
+        return (
+            [f"/{dim}"]
+            if vector is not None and vector.static and vector.shape == (length,)
+            else []
+        )
 
     def read(self, node: Node, picks: Sequence[Pick]) -> NDArray[Any]:
         name = node.path[1:]

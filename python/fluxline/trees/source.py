@@ -1,7 +1,7 @@
 """What a tree must offer to be read: descriptions of its nodes, and slices of its datasets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 
 from fluxline.errors import FluxlineError
 from fluxline.indexing import Pick
+
+KEPT_NODES = 256
+"""How many descriptions an open file keeps at hand. That of a large group is costly."""
 
 
 @dataclass
@@ -45,6 +48,8 @@ class Node:
     """HDF5's `chunks`, `filters`, `maxshape` and `fillvalue`, where they are set."""
     error: FluxlineError | None = None
     """Why it is broken."""
+    memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What queries have learnt of its values. A source shares it while those stay the same."""
 
 
 class Slice(NamedTuple):
@@ -141,6 +146,12 @@ class Source(ABC):
 
     def refresh(self) -> None:  # noqa: B027
         """Forgets what is known of the tree."""
+
+    def below(self, path: str) -> Iterable[str]:
+        """The paths of all objects under a group, as `queries.walk` gives them."""
+        from fluxline.trees.queries import walk
+
+        return (found for found, _ in walk(self, path))
 
     def search(
         self, path: str, name: str | None, attrs: Sequence[tuple[str, str | None]]

@@ -158,12 +158,12 @@ class Worker:
         self.config, self.files = config, Files()
         self.mounted: dict[str, Source] = {}
 
-    def open(self, place: dict[str, Any]) -> Source:
+    def open(self, place: dict[str, Any], since: str | None) -> Source:
         name = place["name"]
         if place["is"] == "file":
             return Hdf5Source(place["path"], name, Bounds(**place["bounds"]), self.files)
         if place["is"] == "folder":
-            return RunSource(place["path"], name, Bounds(**place["bounds"]))
+            return RunSource(place["path"], name, Bounds(**place["bounds"]), since)
         from fluxline import mds
 
         known = self.mounted.pop(name, None)
@@ -179,7 +179,7 @@ class Worker:
     def answer(self, place: dict[str, Any], task: dict[str, Any]) -> tuple[bytes, bytes]:
         ((name, arguments),) = task.items()
         try:
-            tasks = Tasks(self.open(place))
+            tasks = Tasks(self.open(place, arguments.pop("since", None)))
             payload = getattr(tasks, name)(**arguments)
             return dump({"done": tasks.reply}), payload
         except Exception as error:

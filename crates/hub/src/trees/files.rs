@@ -16,6 +16,7 @@ use serde::Serialize;
 pub struct Opened {
     pub file: File,
     pub size: u64,
+    pub inode: u64,
     pub version: String,
 }
 
@@ -47,7 +48,7 @@ impl Opened {
         let age = Duration::from_nanos(nanoseconds(SystemTime::now())).abs_diff(changed);
         std::thread::sleep(tick.saturating_sub(age));
         let about = file.metadata().on("examine", path)?;
-        Ok(Some(Self { size: about.size(), version: version(&about), file }))
+        Ok(Some(Self { size: about.size(), inode: about.ino(), version: version(&about), file }))
     }
 
     pub fn is_unchanged(&self) -> bool {

@@ -7,7 +7,7 @@ use fluxline_remote::{filters, wire::Piece};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Place, Trees};
+use super::{Place, Trees, files::Opened};
 
 #[derive(Clone, Copy)]
 pub struct Chunk {
@@ -58,6 +58,10 @@ impl Layout {
 }
 
 impl Trees {
+    pub(super) fn known_layout(&self, file: &Opened, path: &str) -> Option<Arc<Layout>> {
+        self.layouts.lock().get(&(file.version.clone(), path.to_owned())).cloned()
+    }
+
     /// The layouts that these pieces need, by path. Only files have any.
     pub(super) async fn layouts(
         &self,
@@ -67,12 +71,11 @@ impl Trees {
         let (mut found, mut missing) = (HashMap::new(), Vec::new());
         let Some(opened) = place.opened() else { return Ok(found) };
         for Piece { path, .. } in pieces.iter().filter(|piece| piece.size.is_some()) {
-            let known = self.layouts.lock().get(&(opened.version.clone(), path.clone())).cloned();
             if path.is_empty() {
                 let shape = vec![place.hdf5()?.size];
                 let file = Layout { shape, size: Some(1), offset: Some(0), ..Layout::default() };
                 found.insert(String::new(), Arc::new(file));
-            } else if let Some(layout) = known {
+            } else if let Some(layout) = self.known_layout(opened, path) {
                 found.insert(path.clone(), layout);
             } else {
                 missing.push(path);
@@ -84,7 +87,7 @@ impl Trees {
         while !missing.is_empty() {
             // A worker answers for fewer if their indexes are large.
             let reply = self.sources.ask(place, json!({ "layouts": { "paths": missing } })).await?;
-            place.check()?;
+            place.vouch_for(&reply)?;
             let layouts = Vec::<Layout>::deserialize(&reply.result).ok().filter(|l| !l.is_empty());
             let layouts =
                 layouts.ok_or_else(|| error!(Damaged, "a worker's layout is malformed"))?;

@@ -93,6 +93,16 @@ impl Place {
         if self.opened().is_none_or(Opened::is_unchanged) { Ok(()) } else { Err(self.changed()) }
     }
 
+    /// As `check`, and also if the worker found another file at the path. Its version of a file
+    /// begins with the inode.
+    fn vouch_for(&self, reply: &Reply) -> Result<()> {
+        let theirs = reply.version.as_deref().and_then(|version| version.split('-').next());
+        match self.opened() {
+            Some(opened) if theirs != Some(&format!("{:x}", opened.inode)) => Err(self.changed()),
+            _ => self.check(),
+        }
+    }
+
     /// The file, if its bytes may be handed out.
     fn hdf5(&self) -> Result<&Opened> {
         match self.opened() {
@@ -139,20 +149,23 @@ impl Trees {
         }
     }
 
-    pub async fn find(&self, path: RunPath, prefix: RunPath) -> Result<Place> {
-        let (name, root) = (path.to_string(), self.root.clone());
+    pub async fn find(self: &Arc<Self>, path: RunPath, prefix: RunPath) -> Result<Place> {
+        let trees = self.clone();
+        blocking(move || trees.locate(&path, &prefix)).await
+    }
+
+    /// May wait for a disk.
+    fn locate(&self, path: &RunPath, prefix: &RunPath) -> Result<Place> {
+        let name = path.to_string();
         if self.mounts.iter().any(|mount| path.as_str().split('/').next() == Some(mount)) {
             return Ok(Place::Mount { name });
         }
-        blocking(move || {
-            let bounds = root.bounds(&prefix);
-            let path = bounds.check(&root.path.join(path.as_str()), &path)?;
-            Ok(match Opened::settled(&path)? {
-                Some(opened) => Place::File { name, path, bounds, opened },
-                None => Place::Folder { name, path, bounds },
-            })
+        let bounds = self.root.bounds(prefix);
+        let path = bounds.check(&self.root.path.join(path.as_str()), path)?;
+        Ok(match Opened::settled(&path)? {
+            Some(opened) => Place::File { name, path, bounds, opened },
+            None => Place::Folder { name, path, bounds },
         })
-        .await
     }
 
     pub async fn answer(&self, place: &Place, mut question: Question) -> Result<Answer> {
@@ -176,9 +189,14 @@ impl Trees {
             return Ok(known);
         }
         let reply = self.sources.ask(place, task).await?;
+        // What was read while the file changed may be of either version. A description will do,
+        // as every read states it again.
+        let sound = place.vouch_for(&reply);
+        if !matches!(question, Question::Nodes { values: false, .. } | Question::Search { .. }) {
+            sound.clone()?;
+        }
         let answer = Answer::new(version.or(reply.version), reply.literal, &reply.payload)?;
-        // What was described while the file changed may be of either version.
-        if let Some(key) = key.filter(|_| !reply.volatile && place.check().is_ok()) {
+        if let Some(key) = key.filter(|_| !reply.volatile && sound.is_ok()) {
             let bytes = answer.bytes() + key.1.len() as u64;
             self.answers.lock().insert(key, answer.clone(), bytes);
         }

@@ -31,9 +31,10 @@ pub async fn answer(
     query: &str,
 ) -> Result<Response<Body>> {
     let query = query.to_owned();
-    let task = move |part: u64| json!({ "plain": { "route": route.name(), "query": query, "part": part } });
-    let first = trees.sources.ask(&place, task(0)).await?;
-    place.check()?;
+    // Later parts state the first one's version, as a run may have grown since.
+    let task = move |part: u64, since: Option<&String>| json!({ "plain": { "route": route.name(), "query": query, "part": part, "since": since } });
+    let first = trees.sources.ask(&place, task(0, None)).await?;
+    place.vouch_for(&first)?;
     let (Some(length), Some(parts)) =
         (first.result["length"].as_u64(), first.result["parts"].as_u64())
     else {
@@ -43,8 +44,8 @@ pub async fn answer(
     tokio::spawn(async move {
         send(&mut stream, first.payload).await?;
         for part in 1..parts {
-            let next = trees.sources.ask(&place, task(part)).await?;
-            place.check()?;
+            let next = trees.sources.ask(&place, task(part, first.version.as_ref())).await?;
+            place.vouch_for(&next)?;
             if (&next.version, &next.result) != (&first.version, &first.result) {
                 return Err(place.changed());
             }
@@ -75,10 +76,14 @@ pub fn bytes(place: Place, headers: &HeaderMap) -> Result<Response<Body>> {
         .filter(|_| given(header::IF_RANGE).is_none_or(|known| known == tag))
         .and_then(|text| parse_range(text, size));
     let matches = |tags: &str| tags.split(',').any(|known| ["*", &tag].contains(&known.trim()));
+    // Only this one compares weak tags too.
+    let is_known =
+        given(header::IF_NONE_MATCH).is_some_and(|tags| matches(&tags.replace("W/", "")));
     let (status, sent) = match range {
         _ if !given(header::IF_MATCH).is_none_or(matches) => {
             (StatusCode::PRECONDITION_FAILED, 0..0)
         }
+        _ if is_known => (StatusCode::NOT_MODIFIED, 0..0),
         Some(range) if range.is_empty() => (StatusCode::RANGE_NOT_SATISFIABLE, 0..0),
         Some(range) => (StatusCode::PARTIAL_CONTENT, range),
         None => (StatusCode::OK, 0..size),
@@ -88,7 +93,9 @@ pub fn bytes(place: Place, headers: &HeaderMap) -> Result<Response<Body>> {
     *reply.status_mut() = status;
     set(&mut reply, header::ETAG, tag);
     set(&mut reply, header::ACCEPT_RANGES, "bytes");
-    set(&mut reply, header::CONTENT_LENGTH, sent.end - sent.start);
+    if status != StatusCode::NOT_MODIFIED {
+        set(&mut reply, header::CONTENT_LENGTH, sent.end - sent.start);
+    }
     if status == StatusCode::PARTIAL_CONTENT {
         set(
             &mut reply,

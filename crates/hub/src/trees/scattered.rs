@@ -8,7 +8,6 @@ use std::{
 
 use fluxline_remote::grid::Runs;
 use memmap2::MmapOptions;
-use rustix::fs::{MemfdFlags, memfd_create};
 
 /// The most of a file that is mapped at once, and so counted as the hub's memory.
 const WINDOW_BYTES: u64 = 8 << 20;
@@ -27,6 +26,17 @@ fn prefetch(_bytes: &[u8]) {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T1>(_bytes.as_ptr().cast());
     }
+}
+
+/// A file in memory, for the kernel to gather into.
+#[cfg(target_os = "linux")]
+fn scratch_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("gather", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn scratch_file() -> io::Result<File> {
+    tempfile::tempfile()
 }
 
 /// Fills `out` with the runs, whose offsets count from `base`.
@@ -55,7 +65,7 @@ pub fn gather(file: &File, base: u64, runs: &Runs, mut out: &mut [u8]) -> io::Re
         } else {
             let scratch = match &mut scratch {
                 Some(scratch) => scratch,
-                None => scratch.insert(File::from(memfd_create("gather", MemfdFlags::CLOEXEC)?)),
+                None => scratch.insert(scratch_file()?),
             };
             if first + span as u64 > file.metadata()?.len() {
                 return Err(io::ErrorKind::UnexpectedEof.into());

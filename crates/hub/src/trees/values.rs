@@ -1,11 +1,17 @@
 //! Streaming the values that a reader orders, a part at a time, so that memory does not grow.
 
-use std::{iter::once, os::unix::fs::FileExt, path::Path, sync::Arc};
+use std::{
+    iter::{Peekable, once},
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::Arc,
+};
 
 use bytes::Bytes;
-use fluxline_link::protocol::{Body, Feeder, HEARTBEAT, Streamed};
+use fluxline_link::protocol::{Body, Feeder, HEARTBEAT, Streamed, whole_body};
 use fluxline_model::{
     OnPath, Result, error, fail,
+    names::RunPath,
     selection::{Axis, elements, slabs},
 };
 use fluxline_remote::{
@@ -106,6 +112,16 @@ fn steps(
     }))
 }
 
+/// The steps of the next part.
+fn next_part(all: &mut Peekable<impl Iterator<Item = Step>>, worker_bytes: u64) -> Vec<Step> {
+    let (mut part, mut weight) = (Vec::new(), 0);
+    while let Some(step) = all.next_if(|step| weight < PART_BYTES || matches!(step, Step::End)) {
+        weight += step.weight(worker_bytes);
+        part.push(step);
+    }
+    part
+}
+
 /// Holds a reply to one version: the one ordered, or else the first that is found.
 fn agree(place: &Place, version: &mut Option<String>, found: Option<&String>) -> Result<()> {
     if version.is_some() && version.as_ref() != found {
@@ -132,11 +148,24 @@ pub async fn send(stream: &mut Feeder, bytes: impl AsRef<[u8]> + Send + 'static)
 }
 
 impl Trees {
-    pub fn values(self: Arc<Self>, place: Place, order: Order) -> Result<Body> {
-        if let Place::Folder { name, .. } = &place {
+    pub async fn values(
+        self: Arc<Self>,
+        path: RunPath,
+        prefix: RunPath,
+        order: Order,
+    ) -> Result<Body> {
+        order.pieces.iter().try_for_each(validate)?;
+        let trees = self.clone();
+        let begin = move || {
+            let place = trees.locate(&path, &prefix)?;
+            Ok((trees.at_once(&place, &order), place, order))
+        };
+        let (ready, place, order) = blocking(begin).await?;
+        if let Some(part) = ready {
+            return Ok(whole_body(Bytes::from_owner(part)));
+        } else if let Place::Folder { name, .. } = &place {
             fail!(NotFound, "{name} is a folder, not a file");
         }
-        order.pieces.iter().try_for_each(validate)?;
         let (mut stream, body) = Streamed::new(1);
         tokio::spawn(async move {
             let place = Arc::new(place);
@@ -147,6 +176,18 @@ impl Trees {
             }
         });
         Ok(Body::Right(body))
+    }
+
+    /// The whole reply, if it is one part and needs no worker. Waking other threads would cost
+    /// such a reply more than reading it does. Errors are left to `stream`.
+    fn at_once(&self, place: &Place, order: &Order) -> Option<Part> {
+        let ([piece], file) = (&order.pieces[..], place.opened()?) else { return None };
+        let layout = self.known_layout(file, &piece.path).filter(|layout| layout.serves(piece))?;
+        let all = steps(piece.clone(), Some(layout), WORKER_BYTES[0]).chain(once(Step::End));
+        let part = next_part(&mut all.peekable(), WORKER_BYTES[0]);
+        let is_current = order.version.as_ref().is_none_or(|version| *version == file.version);
+        let is_whole = matches!(part.last(), Some(Step::End));
+        (is_current && is_whole).then(|| self.frames(place, part, Default::default()).ok())?
     }
 
     async fn stream(
@@ -168,13 +209,7 @@ impl Trees {
             }));
         let mut all = all.peekable();
         while all.peek().is_some() {
-            let (mut part, mut weight) = (Vec::new(), 0);
-            while let Some(step) =
-                all.next_if(|step| weight < PART_BYTES || matches!(step, Step::End))
-            {
-                weight += step.weight(worker_bytes);
-                part.push(step);
-            }
+            let part = next_part(&mut all, worker_bytes);
             let asks = part.iter().filter_map(|step| match step {
                 Step::Ask(piece, axes, _) => {
                     Some(json!([piece.path, piece.form, axes, piece.fields]))
@@ -185,6 +220,7 @@ impl Trees {
             if !asks.is_empty() {
                 let task = json!({ "read": { "slices": asks } });
                 let reply = beating(stream, self.sources.ask(place, task)).await?;
+                place.vouch_for(&reply)?;
                 if place.opened().is_none() {
                     agree(place, &mut version, reply.version.as_ref())?;
                 }

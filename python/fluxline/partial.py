@@ -3,15 +3,25 @@
 import fcntl
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fluxline.errors import ConflictError, NotFoundError
 from fluxline.reporting import Say, silent
 
 _SYNC_SECONDS = 2
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file)
+        # On a Mac that leaves it in the drive's cache. Network file systems refuse to do more.
+        if sys.platform == "darwin":
+            with suppress(OSError):
+                fcntl.fcntl(file, fcntl.F_FULLFSYNC)
 
 
 class Partial:
@@ -29,13 +39,23 @@ class Partial:
     def lay_out(self, make: Callable[[Path], object]) -> int:
         """Has `make` create the file, unless an earlier try did. Returns `done`."""
         if self.done is None:
-            os.ftruncate(self._note, 0)
-            os.fsync(self._note)
+            self._forget()
             self.path.unlink(missing_ok=True)
             make(self.path)
             self.done = 0
             self.sync()
         return self.done
+
+    def become(self, whole: Path) -> None:
+        """Gives way to the file that has been made out of its pieces."""
+        self._forget()
+        _flush(whole)
+        whole.replace(self.path)
+
+    def _forget(self) -> None:
+        self.done = None
+        os.ftruncate(self._note, 0)
+        os.fsync(self._note)
 
     def reached(self, done: int) -> None:
         """So many pieces have been handed to the operating system."""
@@ -46,8 +66,7 @@ class Partial:
     def sync(self) -> None:
         """The note never claims more than is on disk."""
         if self.done is not None:
-            with self.path.open("rb") as file:
-                os.fsync(file)
+            _flush(self.path)
             os.pwrite(self._note, f"{self._identity} {self.done:020}".encode(), 0)
         self._synced = time.monotonic()
 
