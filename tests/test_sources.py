@@ -84,7 +84,7 @@ def test_fields_of_a_table(path, write):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"", "is empty"), (b"t,v\n0,1\n", "no format"), (zlib.compress(b"", wbits=31), "gunzip")],
+    [(b"", "is empty"), (b"\x7fELF\0", "no format"), (zlib.compress(b"", wbits=31), "gunzip")],
 )
 def test_foreign_content(tmp_path, content, words):
     (tmp_path / "shot.h5").write_bytes(content)

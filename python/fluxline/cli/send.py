@@ -13,7 +13,7 @@ from fluxline.reporting import counted
 @on_interrupt(RESUMABLE)
 def send(
     source: Annotated[
-        str, Argument(help="An HDF5, NumPy, MATLAB or IDL save file, or an MDSplus shot.")
+        str, Argument(help="An HDF5, NumPy, MATLAB, IDL save or CSV file, or an MDSplus shot.")
     ],
     target: Annotated[str, Argument(help="A folder, or https://host:port/run.")],
     signal: Annotated[
@@ -33,6 +33,21 @@ def send(
     time_units: Annotated[
         str | None, Option(metavar="UNIT", help="The unit of the file's times, such as ms.")
     ] = None,
+    encoding: Annotated[
+        str, Option(metavar="NAME", help="CSV: how its text is stored, such as cp1252 or utf-16.")
+    ] = "utf-8-sig",
+    separator: Annotated[
+        str | None, Option(metavar="MARK", help="CSV: between cells; , ; | tab or space.")
+    ] = None,
+    decimal: Annotated[
+        str | None, Option(metavar="MARK", help="CSV: the decimal mark; . or ,")
+    ] = None,
+    dates: Annotated[
+        str | None, Option(metavar="ORDER", help="CSV: how dates are written; dmy, mdy or ymd.")
+    ] = None,
+    skip_lines: Annotated[
+        int, Option(metavar="COUNT", help="CSV: pass over this many lines at the start.")
+    ] = 0,
     chunk: Annotated[
         int | None,
         Option(metavar="SAMPLES", help="Samples in a step: 10,000, or as many as fit in 64 MB."),
@@ -62,7 +77,7 @@ def send(
     the options to choose from. After an interruption, the same command goes on where it stopped.
     """
     from fluxline.sources.opening import Opened, open_source
-    from fluxline.sources.recording import Options
+    from fluxline.sources.options import Options, TableOptions
     from fluxline.sources.streaming import stream
     from fluxline.sources.watching import Watcher
 
@@ -82,7 +97,8 @@ def send(
         amount = f"{counted(sent.steps, 'step')}, {size(sent.bytes)}"
         print(printable(f"Sent {', '.join(sent.signals)} to {run}: {amount}."))
 
-    options = Options(tuple(signal or ()), time, rate, start, time_axis, time_units)
+    table = TableOptions(encoding, separator, decimal, dates, skip_lines)
+    options = Options(tuple(signal or ()), time, rate, start, time_axis, time_units, table)
     if watch:
         watcher = Watcher(
             Path(source), target, options, send_one, settle=settle, ledger=ledger, say=say

@@ -1,6 +1,7 @@
 """What a file holds, in terms that are the same for every format."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,12 +13,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fluxline.errors import FluxlineError, InvalidError, NotFoundError, StorageError
+from fluxline.errors import FluxlineError, InvalidError, NotFoundError, StorageError, file_error
 
 Location = tuple[str, ...]
 """The groups or structures around a variable, outermost first, then its own name."""
 
 Attribute = str | int | float | complex | NDArray[Any] | list[str]
+
+NUMBER = re.compile(r"(\d+)")
 
 SMALL_SIZE = 1024
 """An array of at most this many values may be a description rather than a signal."""
@@ -106,6 +109,12 @@ class Contents:
     root: str = ""
     separator: str = "."
     ignores_case: bool = False
+    numbering: re.Pattern[str] = NUMBER
+    """Finds what tells the channels of one signal apart in their names."""
+    is_table: bool = False
+    """Whether it is a table of text."""
+    remarks: list[str] = field(default_factory=list)
+    """What the user should know about how it was read."""
 
     def name(self, location: Location) -> str:
         """The name as the file's own tools spell it."""
@@ -176,10 +185,7 @@ def reading(path: Path | str) -> Iterator[None]:
         ) from error
     except Exception as error:  # On a damaged file, SciPy's parsers raise nearly any type.
         if isinstance(error, OSError) and error.errno:
-            raise StorageError(
-                f"Cannot read {path}: {error.strerror}. Check the path, its permissions and "
-                "its disk."
-            ) from error
+            raise file_error(error, f"Cannot read {path}") from error
         raise InvalidError(
             f"{path} is truncated, damaged or still being written ({error}). "
             "Copy it again, or wait until its writer has closed it."

@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from fluxline.errors import InvalidError
+from fluxline.reporting import Advance
 from fluxline.sources.contents import Contents
+from fluxline.sources.options import Options, TableOptions
+
+_TEXT_PROBE_BYTES = 4096
 
 
 class Format(NamedTuple):
@@ -48,18 +52,24 @@ _REFUSALS = (
         "is netCDF-3, which Fluxline does not read. Convert it: nccopy -k nc4 OLD.nc NEW.nc",
     ),
     (_signature(b"\x0e\x03\x13\x01"), "is HDF4, not HDF5. Convert it with h4toh5."),
+    (_signature(b"\xd0\xcf\x11\xe0"), "is an Office document. Save the sheet as CSV."),
     (_signature(b"\x1f\x8b"), "is compressed with gzip. Unpack it with gunzip."),
 )
 
 
-def load_contents(path: Path, resources: ExitStack) -> Contents:
+def load_contents(path: Path, resources: ExitStack, options: Options, advance: Advance) -> Contents:
     """List a file's variables. They can be read until `resources` closes."""
-    module = importlib.import_module(f"{__package__}.{_format_of(path).module}")
+    if (binary := _format_of(path, options.table)) is None:
+        from fluxline.sources.tables.loading import load
+
+        return load(path, resources, options, advance)
+    module = importlib.import_module(f"{__package__}.{binary.module}")
     contents: Contents = module.load(path, resources)
     return contents
 
 
-def _format_of(path: Path) -> Format:
+def _format_of(path: Path, table: TableOptions) -> Format | None:
+    """None for text."""
     size = path.stat().st_size
     if not path.is_file():
         kind = "a folder" if path.is_dir() else "a pipe or a device"
@@ -73,8 +83,11 @@ def _format_of(path: Path) -> Format:
         for candidate in FORMATS:
             if candidate.recognises(file):
                 return candidate
+        file.seek(0)
+        if table.encoding != TableOptions.encoding or b"\0" not in file.read(_TEXT_PROBE_BYTES):
+            return None
     names = ", ".join(candidate.name for candidate in FORMATS)
     raise InvalidError(
         f"{path} is in no format that Fluxline reads, going by its content. "
-        f"Save it as one of: {names}."
+        f"Save it as one of: {names}, CSV. If it is text in UTF-16, give --encoding utf-16."
     )

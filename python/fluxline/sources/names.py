@@ -1,17 +1,15 @@
 """Finds variables by name or pattern, and lists them for a user who has to choose."""
 
 import glob
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from fluxline.errors import InvalidError, NotFoundError
-from fluxline.sources.contents import Contents, Location, Variable
+from fluxline.sources.contents import NUMBER, Contents, Location, Variable
 
 _MAX_LISTED = 40
-_NUMBER = re.compile(r"(\d+)")
 
 
 def named(contents: Contents, name: str) -> Variable | None:
@@ -54,7 +52,9 @@ def families(contents: Contents, variables: Iterable[Variable]) -> list[list[Var
     """Group the vectors that are alike but for a number in their names, such as ch1 and ch2."""
     by_name: dict[Location, list[Variable]] = defaultdict(list)
     for variable in variables:
-        by_name[tuple(_NUMBER.sub("0", part) for part in variable.location)].append(variable)
+        by_name[tuple(contents.numbering.sub("0", part) for part in variable.location)].append(
+            variable
+        )
     grouped = []
     for members in by_name.values():
         if members[0].is_vector and odd_one_out(contents, members) is None:
@@ -74,8 +74,14 @@ def family_pattern(contents: Contents, family: Sequence[Variable]) -> str:
     """What --signal takes to choose this family."""
     if len(family) == 1:
         return contents.name(family[0].location)
-    pieces = zip(*(_NUMBER.split(contents.name(each.location)) for each in family), strict=True)
-    return "".join(glob.escape(piece[0]) if len(set(piece)) == 1 else "[0-9]*" for piece in pieces)
+    split = (contents.numbering.split(contents.name(each.location)) for each in family)
+    return "".join(map(_glob_for, zip(*split, strict=True)))
+
+
+def _glob_for(pieces: Sequence[str]) -> str:
+    if len(set(pieces)) == 1:
+        return glob.escape(pieces[0])
+    return "[0-9]*" if all(map(str.isdigit, pieces)) else "*"
 
 
 def describe(contents: Contents, family: Sequence[Variable]) -> str:
@@ -124,6 +130,6 @@ def _as_listed(contents: Contents, name: str) -> str:
 
 def _natural_order(variable: Variable) -> list[list[int | str]]:
     return [
-        [int(piece) if index % 2 else piece for index, piece in enumerate(_NUMBER.split(part))]
+        [int(piece) if index % 2 else piece for index, piece in enumerate(NUMBER.split(part))]
         for part in variable.location
     ]

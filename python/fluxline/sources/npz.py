@@ -22,6 +22,9 @@ def load(path: Path, resources: ExitStack) -> Contents:
                 contents.unreadable[(name,)] = PICKLE_REFUSAL
                 continue
             if not isinstance(member, np.ndarray):
-                raise InvalidError(f"{path} is a zip archive but not a .npz file. Unpack it.")
+                raise InvalidError(
+                    f"{path} is a zip archive but not a .npz file. "
+                    "Unpack it or, if it is a spreadsheet, save the sheet as CSV."
+                )
             contents.variables += array_variables((name,), member)
     return contents

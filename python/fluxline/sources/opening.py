@@ -1,14 +1,15 @@
 """Opens what `send` is given, with what a run needs to know of its origin."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import astuple, dataclass
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 from fluxline.errors import InvalidError
 from fluxline.reporting import Progress, silent
 from fluxline.sources.contents import Attribute
-from fluxline.sources.recording import Options, Recording, open_recording
+from fluxline.sources.options import Options
+from fluxline.sources.recording import Recording, load_recording
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def open_source(
             yield opened
         return
     path = Path(source)
-    with open_recording(path, *astuple(options)) as recording:
+    with ExitStack() as resources:
+        with progress("Reading") as advance:
+            recording = load_recording(path, options, resources, advance)
         # The change time gives away a copy that kept its date.
         status = path.stat()
         version = str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -7,23 +7,26 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fluxline.diagnostics import DIAGNOSTIC, recognising
 from fluxline.errors import InvalidError
+from fluxline.reporting import Advance, silent
 from fluxline.sources import labels, names
 from fluxline.sources.choice import Choice, Chooser
 from fluxline.sources.contents import Attribute, Contents, Variable, reading
 from fluxline.sources.formats import load_contents
+from fluxline.sources.options import Options as Options
+from fluxline.sources.options import TableOptions
 from fluxline.sources.signals import Signal, clip
 from fluxline.sources.time_axes import can_be_time, rises
 from fluxline.sources.timebase import StoredTimes, TimeBase, UniformTimes, measure
 from fluxline.sources.units import (
     TIME_UNIT_CHOICES,
     seconds_or_default,
-    seconds_per,
     stated_clock,
     time_unit,
 )
@@ -48,6 +51,8 @@ class Recording:
     """`SHOT/DEVICE`, if the diagnostic knows them."""
     remarks: Sequence[str] = ()
     """What the user should know about it."""
+    is_table: bool = False
+    """Whether it comes from a table of text."""
 
     @property
     def rate(self) -> float | None:
@@ -60,27 +65,6 @@ class Recording:
             return self.time_base.times(*clip(start, stop, self.samples))
 
 
-@dataclass(frozen=True)
-class Options:
-    """How to read a source: the options of `open_recording`."""
-
-    signals: Sequence[str] = ()
-    time: str | None = None
-    rate: float | None = None
-    start: float | None = None
-    time_axis: int | None = None
-    time_units: str | None = None
-
-    def __post_init__(self) -> None:
-        rate, start, units = self.rate, self.start, self.time_units
-        if rate is not None and not 0 < rate < math.inf:
-            raise InvalidError(f"--rate must be a positive number of samples a second, not {rate}.")
-        if start is not None and not math.isfinite(start):
-            raise InvalidError(f"--start must be a number of seconds, not {start}.")
-        if units is not None and seconds_per(units) is None:
-            raise InvalidError(f"--time-units must be {TIME_UNIT_CHOICES}, not {units!r}.")
-
-
 @contextmanager
 def open_recording(
     path: str | os.PathLike[str],
@@ -90,8 +74,9 @@ def open_recording(
     start: float | None = None,
     time_axis: int | None = None,
     time_units: str | None = None,
+    **table: Any,
 ) -> Iterator[Recording]:
-    """Open an HDF5, netCDF-4, NumPy, MATLAB or IDL save file, and find its signals.
+    """Open an HDF5, netCDF-4, NumPy, MATLAB, IDL save or CSV file, and find its signals.
 
     Each option settles what the file leaves open, or overrides what it says. With none, a
     diagnostic that recognises the file reads it.
@@ -103,6 +88,7 @@ def open_recording(
         start: The time of the first sample, in seconds.
         time_axis: The axis of the signals along which time runs, from 0.
         time_units: The unit of the file's times, such as "ms".
+        table: For CSV: `encoding`, `separator`, `decimal`, `dates` and `skip_lines`.
 
     Raises:
         NotFoundError: There is no such file, or no such name in it.
@@ -110,12 +96,20 @@ def open_recording(
         StorageError: The file cannot be read.
     """
     patterns = (signals,) if isinstance(signals, str) else tuple(signals)
-    options = Options(patterns, time, rate, start, time_axis, time_units)
-    path = Path(path)
+    options = Options(patterns, time, rate, start, time_axis, time_units, TableOptions(**table))
     with ExitStack() as resources:
-        with reading(path):
-            recording = find_recording(load_contents(path, resources), options)
-        yield recording
+        yield load_recording(Path(path), options, resources)
+
+
+def load_recording(
+    path: Path, options: Options, resources: ExitStack, advance: Advance = silent
+) -> Recording:
+    """It can be read until `resources` closes."""
+    with reading(path):
+        contents = load_contents(path, resources, options, advance)
+        recording = find_recording(contents, options)
+    remarks = [*contents.remarks, *recording.remarks]
+    return replace(recording, remarks=remarks, is_table=contents.is_table)
 
 
 def find_recording(contents: Contents, options: Options) -> Recording:
@@ -123,7 +117,7 @@ def find_recording(contents: Contents, options: Options) -> Recording:
     diagnostic = recognising(contents)
     if diagnostic is None:
         return _plain_recording(contents, options)
-    if options == Options():
+    if options == Options(table=options.table):
         recording = diagnostic.read(contents)
         return replace(recording, attrs={**recording.attrs, DIAGNOSTIC: diagnostic.name})
     remark = f"The options make this plain signals. With none it is read as {diagnostic.name}."

@@ -52,7 +52,7 @@ def possible_axes(signal: Variable, time: Variable | None) -> list[int]:
         axes = [axis for axis in axes if signal.shape[axis] == time.size]
         if attached := [axis for axis in axes if _is_attached(signal, axis, time)]:
             return attached
-    if called_time := [axis for axis in axes if _is_time_name(_dimension_name(signal, axis))]:
+    if called_time := [axis for axis in axes if is_time_name(_dimension_name(signal, axis))]:
         return called_time
     if time is not None:
         return axes
@@ -99,13 +99,13 @@ def _mentions_time(name: str) -> bool:
     return bool(_TIME_WORDS & set(words(name))) and not is_temperature
 
 
-def _is_time_name(name: str) -> bool:
+def is_time_name(name: str) -> bool:
     return _mentions_time(name) and not _qualifiers(name)
 
 
 def _is_plainly_time(variable: Variable) -> bool:
     is_marked = any(str(variable.attrs.get(key)) == value for key, value in _CF_TIME_MARKS.items())
-    return is_marked or _is_time_name(variable.leaf)
+    return is_marked or is_time_name(variable.leaf)
 
 
 def _hints_at_time(contents: Contents, variable: Variable) -> bool:

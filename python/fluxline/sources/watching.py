@@ -13,7 +13,7 @@ from fluxline.errors import FluxlineError, InvalidError, NotFoundError
 from fluxline.places import below, place
 from fluxline.reporting import Say
 from fluxline.sources.opening import Opened, open_source
-from fluxline.sources.recording import Options
+from fluxline.sources.options import Options
 
 _PARTIAL_ENDINGS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "~")
 _LOOK_SECONDS = 0.25
@@ -108,8 +108,7 @@ class Watcher:
             with open_source(path, self._options) as opened:
                 if _version(path) != sighting.version:
                     return
-                name = opened.recording.run_name or path.relative_to(self._folder).with_suffix("")
-                self._send(opened, below(self._target, str(name)))
+                self._send(opened, below(self._target, self._run_name(path, opened)))
         except (FluxlineError, OSError) as error:
             if sighting.problem != str(error):
                 self._say(f"{path} is not sent yet: {error}")
@@ -119,6 +118,13 @@ class Watcher:
         self._sent.add(entry)
         with self._ledger.open("a") as ledger:
             print(entry, file=ledger)
+
+    def _run_name(self, path: Path, opened: Opened) -> str:
+        name = path.relative_to(self._folder)
+        # A log beside a shot, as shot.csv beside shot.h5, must not supersede that shot's run.
+        return opened.recording.run_name or str(
+            name if opened.recording.is_table else name.with_suffix("")
+        )
 
     def _entry(self, path: Path, version: Version) -> str:
         return json.dumps([str(path), *version, self._target])
