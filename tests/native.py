@@ -11,6 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from fluxline.cli.flags import PREFIX
+from processes import FLUXLINE
+
 ROOT = Path(__file__).parents[1]
 LIBRARY = "target/release/libfluxline.so"
 SOURCES = ROOT / "tests/programs"
@@ -47,6 +50,28 @@ def run(*command, status=0, input="", **settings):
     return done
 
 
+def packaged():
+    """The C library's folder in the Python package."""
+    return PREFIX if PREFIX.is_dir() else pytest.skip("the package has no C library: run pip")
+
+
+def run_idl(body, folders, place, **settings):
+    """Runs statements under GDL as the body of a procedure, and returns the lines printed."""
+    share = Path(tool("gdl")).resolve().parents[1] / "share"
+    folders = [*folders, *share.glob("g*dl*"), *share.glob("gnudatalanguage")]
+    (place / "trial.pro").write_text(
+        "pro trial\ncompile_opt idl2\ncatch, failed\nif failed ne 0 then begin\n"
+        f"printf, -2, !error_state.msg\nexit, status=1\nendif\n{body}\nend\n"
+    )
+    settings["GDL_PATH"] = ":".join(f"+{folder}" for folder in folders)
+    # With -e in place of its input, GDL leaves at an error even if that is caught.
+    typed = "trial & print, 'done'\n"
+    done = run("gdl", "-quiet", input=typed, cwd=place, env=os.environ | settings)
+    lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    assert lines[-1:] == ["done"], done.stdout + done.stderr
+    return lines[:-1]
+
+
 class Installation:
     """`make install` into a folder that pytest's workers share, as they do the programs."""
 
@@ -66,6 +91,12 @@ class Installation:
             if not (self.folder / name).exists():
                 make(self.folder / name)
         return self.folder / name
+
+    def share_modules(self, setenv):
+        """Gives `fluxline flags --fortran` a cache that all tests share, and that is filled."""
+        packaged(), tool("mpifort")
+        setenv("XDG_CACHE_HOME", str(self.folder / "cache"))
+        self.once("cache", lambda _: run(FLUXLINE, "flags", "--fortran"))
 
     @property
     def environment(self):

@@ -1,6 +1,7 @@
 """The C library's calls, against Python's writer and reader and NumPy's slicing."""
 
 import ctypes
+import itertools
 import math
 
 import h5py
@@ -10,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fluxline
-from c_calls import CONSTANTS, Calls, Failure, Summary, type_code
+from c_calls import CONSTANTS, Block, Calls, Failure, Slice, Summary, numbers, type_code
+from mds_shots import FRAMES, IP, PROFILE, TIMES
 from native import installed  # noqa: F401
 from trees import served, shared_hub  # noqa: F401
 
@@ -149,6 +151,44 @@ def test_numbers_convert_between_all_types(c, tmp_path):
                 np.testing.assert_array_equal(c.read(run, code, wanted), value.astype(wanted))
 
 
+def test_a_number_converts_exactly_when_it_fits(c, tmp_path):
+    """At each type's limits, and in the middle of a long array."""
+    edges = {
+        sign * 2**bits + by
+        for bits in (0, 7, 8, 16, 31, 32, 63, 64)
+        for by in (-1, 0)
+        for sign in (1, -1)
+    }
+    values = {
+        f"{code} {edge}": np.where(np.arange(700) == 600, np.array(edge, code), 0).astype(code)
+        for code in ("i4", "i8", "u8", "f8")
+        for edge in edges
+        if code == "f8" or np.iinfo(code).min <= edge <= np.iinfo(code).max
+    }
+    run = stored(c, tmp_path, **values)
+    for (name, value), wanted in itertools.product(values.items(), NUMBERS[1:9]):
+        if np.iinfo(wanted).min <= int(value[600]) <= np.iinfo(wanted).max:
+            assert c.read(run, name, wanted).tolist() == value.tolist()
+        else:
+            with pytest.raises(Failure, match=r"INVALID.*it holds -?[1-9]"):
+                c.read(run, name, wanted)
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 8])
+def test_logicals_of_every_width_are_bools(c, tmp_path, size):
+    logicals = np.random.default_rng(0).integers(-1, 2, 5000).astype(f"i{size}")
+    code, count = CONSTANTS["LOGICAL"] + size, numbers({"count": [2500]})
+    out = c.handle("writer_open", str(tmp_path / "run"), None)
+    block = Block(1, **count, **numbers({"strides": [2 * size]}))
+    c("put", out, "x", code, logicals, ctypes.byref(block))
+    c("end_step", out, 0.0, 0)
+    c("close", out)
+    np.testing.assert_array_equal(fluxline.open(tmp_path / "run")["x"][0], logicals[::2] != 0)
+    run, back = c.handle("restart", str(tmp_path / "run"), None), np.full(2500, 7, f"i{size}")
+    c("read", run, "x", code, ctypes.byref(Slice(1, **count)), back)
+    np.testing.assert_array_equal(back, abs(logicals[::2]))
+
+
 @pytest.mark.parametrize(
     ("value", "wanted", "message"),
     [
@@ -158,6 +198,9 @@ def test_numbers_convert_between_all_types(c, tmp_path):
         (np.uint64(2**63), "i8", f"holds {2**63}"),
         (2.0**63, "i8", "which int64 cannot"),
         (1e39, "f4", "which float32 cannot"),
+        (7e4, "f2", "which float16 cannot"),
+        (1e39j, "c8", "which complex64 cannot"),
+        (np.inf, "u8", "holds inf"),
         (2, "?", "which bool cannot"),
         (1j, "f8", "does not convert"),
         (np.longdouble(1), "f8", "does not convert"),
@@ -235,6 +278,26 @@ def test_a_served_file_reads_as_h5py_reads_it(c, shared_hub):  # noqa: F811
     with pytest.raises(Failure, match="only a run has steps"):
         c("select_step", zoo, 0)
     c("reader_close", zoo)
+
+
+def test_an_mdsplus_shot_reads_as_it_was_put(c, mds_hub, experiment):
+    shot = c.handle("open", f"{mds_hub.trees}/{experiment}", None)
+    assert {"/MAG/IP", "/CAMERA"} <= set(c.listing("variables", shot))
+    info = c.inquire(shot, "\\ip")
+    assert (info.type, info.units, info.time_units) == (type_code("f4"), b"A", b"s")
+    assert c.times(shot, "\\ip", 0.5, 0.502) == (500, TIMES[500:503].tolist())
+    part = c.read(shot, "mag/ip", "f8", (3,), start=(500,), every=(7,))
+    np.testing.assert_array_equal(part, IP[500:515:7])
+    np.testing.assert_array_equal(c.read(shot, "te", "i4"), PROFILE)
+    segments = c.read(shot, "camera", "f4", (5, 1, 2), start=(2, 1, 0))
+    np.testing.assert_array_equal(segments, FRAMES[2:7, 1:2])
+    assert c.read(shot, "modes", "c16").tolist() == [1 + 3j, 2 + 4j]
+    assert c.read(shot, "names", "S4").tolist() == [b"a", b"bcd"]
+    assert c.attribute(shot, "mag/ip", "coils", "i8") == [3, 4]
+    for path, why in ("nothing", "NOT_FOUND"), ("empty", "holds no data"):
+        with pytest.raises(Failure, match=why):
+            c.inquire(shot, path)
+    c("reader_close", shot)
 
 
 def test_a_name_does_not_decide_between_run_and_file_nor_a_cache_the_values(c, served):  # noqa: F811

@@ -79,6 +79,10 @@ def test_a_program_that_traps_on_nan_can_still_store_it(host, tmp_path):
     np.testing.assert_array_equal(values, [np.nan, 1e300, 1e-310, np.inf])
 
 
+def test_a_program_that_flushes_to_zero_reads_the_smallest_floats(host, tmp_path):
+    run(host, "flushing", tmp_path / "run")
+
+
 @pytest.mark.parametrize(("status", "state"), [(0, "closed"), (3, "failed")])
 def test_exit_without_close_keeps_the_ended_steps(host, target, status, state, tmp_path):
     assert run(host, f"exit{status}", target, status=status).stderr == ""

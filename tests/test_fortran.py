@@ -5,6 +5,7 @@ import pytest
 
 import fluxline
 from native import installed, run, tool  # noqa: F401
+from trees import shared_hub  # noqa: F401
 
 
 def test_every_kind_and_rank_is_stored_with_its_axes_reversed(installed, target):  # noqa: F811
@@ -34,6 +35,18 @@ def test_every_kind_and_rank_is_stored_with_its_axes_reversed(installed, target)
     assert step["words"][:].tolist() == ["ion", "electron"] and step["blank"][()] == ""
     assert step["level"][2, 1:3].tolist() == [7, 8]
     assert step["placed"].shape == (3, 2) and step["placed"][1, 0] == 5
+
+
+def test_served_files_and_trees(installed, shared_hub, mds_hub, experiment):  # noqa: F811
+    file = [f"{shared_hub.url}/zoo.h5", f"invite = '{shared_hub.invite}'"]
+    done = run(installed.build("gfortran", "served.f90"), *file, f"{mds_hub.trees}/{experiment}")
+    assert [" ".join(line.split()) for line in done.stdout.splitlines()] == [
+        "10000 3 time 1 s",
+        "-1 10 11 -1 -1 -1 -1 -1 -1 20010 20011 -1",
+        "keV",
+        "10 11 12 13 14 15 16 17 18 19 20 30",
+        "A good shot",
+    ]
 
 
 def compile_call(installed, folder, call, *flags):  # noqa: F811

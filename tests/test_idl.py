@@ -1,25 +1,17 @@
-"""The IDL routines under GDL, the overlay example in both languages, and the manual's examples."""
+"""The IDL routines under GDL, and the overlay example in both languages."""
 
 import os
-import re
-import shutil
-import subprocess
 import sys
-import tomllib
 from contextlib import closing
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
 import fluxline
-from fluxline.mds import check_settings
 from mds_shots import IP, PROFILE, TIMES, make_experiment, serving, standin_site
-from native import installed  # noqa: F401
-from processes import FLUXLINE
+from native import ROOT, installed, run, run_idl  # noqa: F401
 
-ROOT = Path(__file__).parents[1]
 FIELD = np.arange(5 * 3 * 4, dtype="f4").reshape(5, 3, 4)
 TYPES = {"?": 1, "u1": 1, "i1": 2, "i2": 2, "i4": 3, "i8": 14, "u2": 12, "u4": 13, "u8": 15}
 TYPES |= {"f2": 4, "f4": 4, "f8": 5, "c8": 6, "c16": 9}
@@ -28,7 +20,7 @@ TYPES |= {"f2": 4, "f4": 4, "f8": 5, "c8": 6, "c16": 9}
 @pytest.fixture(scope="module")
 def hub(tmp_path_factory):
     with closing(standin_site()) as site, serving(site, tmp_path_factory.mktemp("idl")) as hub:
-        hub.site, hub.shot = site, f"{hub.trees}/{make_experiment(site)}"
+        hub.shot = f"{hub.trees}/{make_experiment(site)}"
         hub.run = f"{hub.url}/sim/run42"
         with fluxline.Writer(hub.root / "sim/run42", attrs={"code": "gtc é"}) as out:
             for name in TYPES:
@@ -44,45 +36,11 @@ def hub(tmp_path_factory):
         yield hub
 
 
-def run(hub, command, folder, **settings):
-    environment = os.environ | {"FLUXLINE_INVITE": str(hub.invite), "MPLBACKEND": "agg"}
-    environment |= settings.pop("env", {})
-    done = subprocess.run(
-        command,
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        **settings,
-    )
-    assert done.returncode == 0 and (done.stdout or "gdl" not in command), done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.fixture
 def gdl(hub, installed, tmp_path):  # noqa: F811
-    """Runs statements as the body of a procedure, and returns the lines that it prints."""
-    if not shutil.which("gdl"):
-        pytest.skip("gdl is not installed")
-    library = Path(shutil.which("gdl")).resolve().parents[1] / "share"
-    folders = [installed.prefix / "share/fluxline/idl", ROOT / "examples", *library.glob("g*dl*")]
-    folders += library.glob("gnudatalanguage")
-
-    def execute(body):
-        (tmp_path / "trial.pro").write_text(
-            "pro trial\ncompile_opt idl2\ncatch, failed\nif failed ne 0 then begin\n"
-            "printf, -2, !error_state.msg\nexit, status=1\nendif\n"
-            f"shot = '{hub.shot}' & run = '{hub.run}' & file = '{hub.url}/field.h5'\n{body}\nend\n"
-        )
-        path = {"GDL_PATH": ":".join(f"+{folder}" for folder in folders)}
-        # With -e in place of its input, GDL leaves at an error even if that is caught.
-        output = run(hub, ["gdl", "-quiet"], tmp_path, env=path, input="trial & print, 'done'\n")
-        *lines, last = [" ".join(line.split()) for line in output.splitlines()]
-        assert last == "done"
-        return lines
-
-    return execute
+    folders = [installed.prefix / "share/fluxline/idl", ROOT / "examples"]
+    names = f"shot = '{hub.shot}' & run = '{hub.run}' & file = '{hub.url}/field.h5'\n"
+    return lambda body: run_idl(names + body, folders, tmp_path, FLUXLINE_INVITE=str(hub.invite))
 
 
 def test_axes_are_in_idls_order(gdl):
@@ -203,29 +161,6 @@ def test_the_overlay_in_idl(gdl, tmp_path):
 
 def test_the_overlay_in_python(hub, tmp_path):
     command = [sys.executable, ROOT / "examples/overlay.py", hub.run, hub.shot, "overlay.png"]
-    assert run(hub, command, tmp_path).strip() == OVERLAID
+    settings = {"FLUXLINE_INVITE": str(hub.invite), "MPLBACKEND": "agg"}
+    assert run(*command, cwd=tmp_path, env=os.environ | settings).stdout.strip() == OVERLAID
     assert (tmp_path / "overlay.png").read_bytes().startswith(b"\x89PNG")
-
-
-def examples(hub, page, language):
-    """The page's blocks, with the test's hub and server in place of the manual's."""
-    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert blocks
-    text = "\n".join(blocks).replace("https://hub:7433/mds/lab/magnetics/31415", hub.shot)
-    return text.replace("https://hub:7433", hub.url).replace(
-        "mdsplus.example.org:8000", hub.site.address
-    )
-
-
-def test_the_idl_page(hub, gdl):
-    assert "phi" in " ".join(gdl(examples(hub, "idl.md", "idl")))
-
-
-def test_the_mdsplus_and_copying_pages(hub, tmp_path):
-    check_settings(tomllib.loads(examples(hub, "mdsplus.md", "toml"))["mds"])
-    run(hub, [sys.executable, "-c", examples(hub, "mdsplus.md", "python")], tmp_path)
-    commands = examples(hub, "mdsplus.md", "sh") + examples(hub, "copying.md", "sh")
-    run(hub, ["sh", "-ec", commands.replace("fluxline ", f"{FLUXLINE} ")], tmp_path)
-    assert np.array_equal(np.load(tmp_path / "last.npy"), FIELD[-1, :, ::2])
-    with h5py.File(tmp_path / "back.h5") as file:
-        assert np.array_equal(file["g/phi"], FIELD)

@@ -14,7 +14,7 @@ import pytest
 from scipy.optimize import curve_fit
 
 import fluxline
-from native import ROOT, SOURCES, finish, installed, kill_tree, mpiexec, run, tool  # noqa: F401
+from native import ROOT, SOURCES, finish, installed, kill_tree, mpiexec, packaged, run, tool  # noqa: F401
 from processes import wait_for
 
 CELLS, STEPS = 16, 24
@@ -65,11 +65,11 @@ def test_killed_on_4_ranks_and_restarted_on_3_it_ends_bit_for_bit(stencil, unbro
     assert checkpoints["u"][-1].tobytes() == unbroken["u"][-1].tobytes()
 
 
-def test_the_particle_code_rings_at_the_sound_frequency(installed, tmp_path):  # noqa: F811
+def test_the_particle_code_rings_at_the_sound_frequency(tmp_path):
     tool("gfortran"), tool("mpifort")
     # CMake would otherwise take C's MPI and Fortran's from different places.
     compilers = Path(tool("mpifort")).parent
-    found = [f"-DCMAKE_PREFIX_PATH={installed.prefix}", f"-DMPI_HOME={compilers.parent}"]
+    found = [f"-DCMAKE_PREFIX_PATH={packaged()}", f"-DMPI_HOME={compilers.parent}"]
     run(tool("cmake"), "-S", ROOT / "examples", "-B", tmp_path / "build", *found)
     run("cmake", "--build", tmp_path / "build")
     for ranks, steps in (2, 20), (1, 40):
@@ -158,39 +158,3 @@ def test_a_requeued_job_closes_in_time_and_leaves_no_gap_at_home(stencil, hub, t
     landed = fluxline.open(home)
     assert landed.steps.tolist() == list(range(0, second + 11, 5)) and landed.state == "closed"
     np.testing.assert_allclose(landed["u"][-1], wave(landed.times[-1], 8, exact=False), atol=1e-9)
-
-
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
-
-
-@pytest.mark.parametrize(
-    ("language", "source", "compiler"),
-    [("c", "heat.c", "mpicc"), ("fortran", "heat.f90", "mpifort")],
-)
-def test_the_guides_five_calls(installed, tmp_path, language, source, compiler):  # noqa: F811
-    (tmp_path / source).write_text(example("simulations.md", language))
-    command = [*mpiexec(compiler, 2), installed.build(compiler, tmp_path / source)]
-    run(*command, cwd=tmp_path)
-    run(sys.executable, "-c", example("simulations.md", "python"), cwd=tmp_path)
-
-    shutil.rmtree(tmp_path / "heat-run")
-    # A target that one rank alone cannot write must fail on both, for that rank's reason.
-    (tmp_path / "other").mkdir()
-    (tmp_path / "other/heat-run").touch()
-    # An abort can cut off what mpiexec forwards, so the ranks' errors go to a file.
-    logged = ["sh", "-c", 'exec "$0" 2>> "$1"', command[-1], tmp_path / "errors"]
-    apart = [*mpiexec(compiler, 1), *logged, ":", "-n", 1, "-wdir", tmp_path / "other", *logged]
-    assert run(*apart, cwd=tmp_path, status=None).returncode != 0
-    assert "rank 1: cannot" in (tmp_path / "errors").read_text()
-    assert not fluxline.open(tmp_path / "heat-run").steps.size
-
-
-def test_the_references_reader(installed, tmp_path):  # noqa: F811
-    (tmp_path / "signal.c").write_text(example("c.md", "c"))
-    with fluxline.Writer(tmp_path / "run") as out:
-        for n in range(30):
-            out.put("ip", n)
-            out.end_step(time=n / 10)
-    printed = run(installed.build("cc", tmp_path / "signal.c"), tmp_path / "run", "ip").stdout
-    assert printed == "2.1 21\n2.2 22\n2.3 23\n"

@@ -124,6 +124,22 @@ static void traps(void) {
   REQUIRE(fegetexcept() == (FE_INVALID | FE_OVERFLOW | FE_DIVBYZERO));
 }
 
+/* As under -ffast-math, or Intel's compilers by default. */
+static void flushing_to_zero(void) {
+#ifdef __x86_64__
+  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#endif
+  uint32_t smallest_float = 1;
+  double widened;
+  fluxline_reader *in;
+  OK(fluxline_put(out, "x", FLUXLINE_FLOAT32, &smallest_float, NULL));
+  OK(fluxline_end_step(out, NAN, 0));
+  OK(fluxline_flush(out));
+  OK(fluxline_restart(target, NULL, &in));
+  OK(fluxline_read(in, "x", FLUXLINE_FLOAT64, NULL, &widened));
+  REQUIRE(widened == 0x1p-149);
+}
+
 /* The test ends the hub when it has read a line, and then writes one. */
 static void lost_hub(void) {
   fluxline_reader *in;
@@ -156,6 +172,7 @@ int main(int count, char **arguments) {
   if (!strcmp(scenario, "hdf5")) own_hdf5();
   if (!strcmp(scenario, "signals")) signals();
   if (!strcmp(scenario, "traps")) traps();
+  if (!strcmp(scenario, "flushing")) flushing_to_zero();
   if (!strcmp(scenario, "lost-hub")) lost_hub();
   OK(fluxline_close(out));
 }
