@@ -62,7 +62,7 @@ def test_only_health_needs_no_token(hub):
     routes = ["frames", "resumption", "listing", "slice", "runs", "verify", "status"]
     for path in ["/metrics", *(f"/v1/{route}/run" for route in routes)]:
         for token in ("", "0" * 76, "../../recognition", "é" * 20):
-            assert hub.request(path, b"", token)[0] == (403 if token else 401)
+            assert hub.request(path, b"", token)[0] == (403 if token and token.isascii() else 401)
     assert metrics(hub)["refusals_total"] == 32
 
 
