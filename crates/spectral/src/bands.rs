@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use bytemuck::cast_slice;
-use pulp::{Scalar, Simd, WithSimd};
+use bytemuck::{Zeroable, cast_slice};
+use pulp::{Simd, WithSimd};
 
 use crate::blocks::Pair;
 use crate::inverse::{self, peaks};
@@ -12,6 +12,7 @@ use crate::results::scales;
 use crate::rows::{Real, Rows, fence};
 use crate::scratch::Scratch;
 use crate::simd::{MAX_LANES, Vector};
+use crate::transpose::{Square, Transposer};
 use crate::{Error, Plan, Result, Transformed};
 
 /// Where the summaries of [`crate::Results`] go: a row for each pair. An empty slice is not wanted.
@@ -63,10 +64,16 @@ impl Transformed {
             sizes.chunks_mut(2 * plan.bins).zip(levels.auto_power.chunks(plan.bins))
         {
             sizes.fill(0.0);
-            for (bin, &power) in power[..plan.windows.frequencies()].iter().enumerate() {
-                if power >= f32::MIN_POSITIVE {
-                    sizes[bin] = power.sqrt().recip();
-                    sizes[plan.bins + bin] = (power * plan.windows.sides(bin) as f32).sqrt();
+            let powers = power[..plan.windows.frequencies()].chunks(plan.lanes);
+            for (vector, (sizes, powers)) in
+                sizes.chunks_mut(2 * plan.lanes).zip(powers).enumerate()
+            {
+                for (lane, &power) in powers.iter().enumerate() {
+                    if power >= f32::MIN_POSITIVE {
+                        let sides = plan.windows.sides(vector * plan.lanes + lane) as f32;
+                        sizes[lane] = power.sqrt().recip();
+                        sizes[plan.lanes + lane] = (power * sides).sqrt();
+                    }
                 }
             }
         }
@@ -82,7 +89,8 @@ impl Transformed {
             peak: Rows::new("peak", results.peak, pairs, 1)?,
             lag: Rows::new("lag", results.lag, pairs, 1)?,
         };
-        self.each_block(group, |pairs, spectra| writer.write_block(pairs, spectra))
+        let vectors = if writer.wants_peaks() { plan.all_vectors() } else { plan.vectors_of(bins) };
+        self.each_block(group, &vectors, |pairs, spectra| writer.write_block(pairs, spectra))
     }
 }
 
@@ -91,8 +99,8 @@ struct Writer<'a, T> {
     fs: f64,
     bands: Vec<Band>,
     units: &'a [f64],
-    /// For each channel: `1 / sqrt(M_ii)` of each bin, then its one-sided amplitude. Both are 0 in
-    /// an empty bin.
+    /// For each channel and vector of bins: `1 / sqrt(M_ii)`, then the one-sided amplitude. Both
+    /// are 0 in an empty bin.
     sizes: &'a [f32],
     power: Rows<'a, T>,
     coherence: Rows<'a, f32>,
@@ -102,6 +110,10 @@ struct Writer<'a, T> {
 }
 
 impl<T: Real> Writer<'_, T> {
+    fn wants_peaks(&self) -> bool {
+        self.peak.is_wanted() || self.lag.is_wanted()
+    }
+
     fn write_block(&self, pairs: &[Pair], spectra: &[f32]) -> Result<()> {
         let plan = self.plan;
         let row_len = plan.windows.nfft().max(3 * self.bands.len());
@@ -112,7 +124,7 @@ impl<T: Real> Writer<'_, T> {
             if self.power.is_wanted() || self.coherence.is_wanted() || self.phase.is_wanted() {
                 self.write_means(pairs, spectra, &mut stage);
             }
-            if self.peak.is_wanted() || self.lag.is_wanted() {
+            if self.wants_peaks() {
                 self.write_peaks(pairs, spectra, &mut work, &mut stage);
             }
         }
@@ -125,19 +137,16 @@ impl<T: Real> Writer<'_, T> {
         let (power, stage) = stage.split_at_mut(pairs.len() * bands);
         let (coherence, phase) = stage.split_at_mut(power.len());
         let scales = scales(pairs, self.units, self.fs.recip());
-        let spectra = spectra.chunks(plan.spectrum_len());
-        for (n, (pair, spectrum)) in pairs.iter().zip(spectra).enumerate() {
-            let sizes = pair.channels.map(|c| &self.sizes[2 * c * plan.bins..][..2 * plan.bins]);
-            // As in each bin: a constant channel has no coherence, and a NaN one has nothing.
-            let [if_varying, if_finite] =
-                [scales[n] > 0.0, !scales[n].is_nan()].map(|ok| if ok { 1.0 } else { f32::NAN });
-            for (at, band) in (n * bands..).zip(&self.bands) {
-                let [mean_power, mean_coherence, re, im] =
-                    plan.instructions.run(Means { spectrum, sizes, band });
-                let (re, im) = (Vector(Scalar, re), Vector(Scalar, im));
-                power[at] = mean_power * T::early_scale(scales[n]);
-                coherence[at] = mean_coherence.min(1.0) * if_varying;
-                phase[at] = angle(re, im, slope(re, im)).1 * if_finite;
+        for (at, band) in self.bands.iter().enumerate() {
+            let means =
+                plan.instructions.run(Means { plan, pairs, spectra, sizes: self.sizes, band });
+            for (n, &scale) in scales[..pairs.len()].iter().enumerate() {
+                // As in each bin: a constant channel has no coherence, and a NaN one has nothing.
+                let [if_varying, if_finite] =
+                    [scale > 0.0, !scale.is_nan()].map(|ok| if ok { 1.0 } else { f32::NAN });
+                power[n * bands + at] = means[0][n] * T::early_scale(scale);
+                coherence[n * bands + at] = means[1][n].min(1.0) * if_varying;
+                phase[n * bands + at] = means[2][n] * if_finite;
             }
         }
         // SAFETY: each row belongs to one block, and `write_block` ends with a fence.
@@ -167,38 +176,62 @@ impl<T: Real> Writer<'_, T> {
     }
 }
 
-/// One pair's means over one band: of power, of coherence, and of both parts of `M`.
+/// The mean power, the mean coherence and the phase in one band, for as many pairs as lanes.
 struct Means<'a> {
-    spectrum: &'a [f32],
-    sizes: [&'a [f32]; 2],
+    plan: &'a Plan,
+    pairs: &'a [Pair],
+    spectra: &'a [f32],
+    sizes: &'a [f32],
     band: &'a Band,
 }
 
 impl WithSimd for Means<'_> {
-    type Output = [f32; 4];
+    type Output = [[f32; MAX_LANES]; 3];
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> [f32; 4] {
-        let spectrum: &[[S::f32s; 2]] = cast_slice(self.spectrum);
-        let (first, first_amplitude) = S::as_simd_f32s(self.sizes[0]).0.split_at(spectrum.len());
-        let (second, second_amplitude) = S::as_simd_f32s(self.sizes[1]).0.split_at(spectrum.len());
-        let [mut power, mut coherence, mut re_sum, mut im_sum] = [Vector::splat(simd, 0.0); 4];
-        for (n, weights) in self.band.vectors.clone().zip(self.band.weights.chunks(S::F32_LANES)) {
-            let weight = Vector::load(simd, weights);
-            let (re, im) = (Vector(simd, spectrum[n][0]), Vector(simd, spectrum[n][1]));
-            // Normalised before they are squared, so that weak bins do not underflow.
-            let normaliser = Vector(simd, first[n]) * Vector(simd, second[n]);
-            let (x, y) = (re * normaliser, im * normaliser);
-            let share = (x * x).plus_product(y, y).sqrt() * weight;
-            let size = Vector(simd, first_amplitude[n]) * Vector(simd, second_amplitude[n]);
-            (power, coherence) = (power.plus_product(share, size), coherence + share);
-            (re_sum, im_sum) = (re_sum.plus_product(re, weight), im_sum.plus_product(im, weight));
+    fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
+        let spectra: &[[S::f32s; 2]] = cast_slice(self.spectra);
+        let sizes: &[[S::f32s; 2]] = cast_slice(self.sizes);
+        let (row_len, Range { start, end }) =
+            (self.plan.bins / S::F32_LANES, self.band.vectors.clone());
+        let (weights, len) = (&self.band.weights, end - start);
+        let zero = Vector::splat(simd, 0.0);
+
+        let mut partial = [Square::<S>::zeroed(); 4];
+        for (n, pair) in self.pairs.iter().enumerate() {
+            let spectrum = &spectra[n * row_len + start..][..len];
+            let first = &sizes[pair.channels[0] * row_len + start..][..len];
+            let second = &sizes[pair.channels[1] * row_len + start..][..len];
+            let [mut power, mut coherence, mut re_sum, mut im_sum] = [zero; 4];
+            for at in 0..len {
+                let weight = Vector::load(simd, &weights[at * S::F32_LANES..]);
+                let (re, im) = (Vector(simd, spectrum[at][0]), Vector(simd, spectrum[at][1]));
+                // Normalised before they are squared, so that weak bins do not underflow.
+                let normaliser = Vector(simd, first[at][0]) * Vector(simd, second[at][0]);
+                let (x, y) = (re * normaliser, im * normaliser);
+                let share = (x * x).plus_product(y, y).sqrt() * weight;
+                let size = Vector(simd, first[at][1]) * Vector(simd, second[at][1]);
+                (power, coherence) = (power.plus_product(share, size), coherence + share);
+                (re_sum, im_sum) =
+                    (re_sum.plus_product(re, weight), im_sum.plus_product(im, weight));
+            }
+            for (square, sum) in partial.iter_mut().zip([power, coherence, re_sum, im_sum]) {
+                square[n] = sum.1;
+            }
         }
-        [
-            simd.reduce_sum_f32s(power.1),
-            simd.reduce_sum_f32s(coherence.1),
-            simd.reduce_sum_f32s(re_sum.1),
-            simd.reduce_sum_f32s(im_sum.1),
-        ]
+
+        // Transposed, each pair's lanes add up to a lane of its own.
+        let (transposer, mut totals) = (Transposer::new(), [zero; 4]);
+        for (total, square) in totals.iter_mut().zip(&partial) {
+            for &lanes in &transposer.transpose::<S>(square)[..S::F32_LANES] {
+                *total = *total + Vector(simd, lanes);
+            }
+        }
+        let [power, coherence, re, im] = totals;
+        let mut means = [[0.0; MAX_LANES]; 3];
+        for (out, mean) in means.iter_mut().zip([power, coherence, angle(re, im, slope(re, im))]) {
+            mean.store(out);
+        }
+        means
     }
 }

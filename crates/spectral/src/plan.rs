@@ -1,5 +1,6 @@
 //! Everything that depends on the shape of the work and not on the samples.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::blocks::{Block, Pair, blocks, distinct};
@@ -125,6 +126,23 @@ impl Plan {
     /// Transforms alone, or phasors too.
     pub(crate) fn kinds(&self) -> usize {
         1 + usize::from(self.has_phasors)
+    }
+
+    pub(crate) fn all_vectors(&self) -> Vec<usize> {
+        (0..self.vectors).collect()
+    }
+
+    /// The vectors of a window's transform that hold some of these ranges of bins.
+    pub(crate) fn vectors_of(&self, bands: &[Range<usize>]) -> Vec<usize> {
+        let vectors =
+            bands.iter().flat_map(|bins| bins.start / self.lanes..bins.end.div_ceil(self.lanes));
+        let mut vectors = distinct(vectors.collect());
+        // Nyquist travels in vector 0.
+        if self.windows.nyquist().is_some_and(|bin| vectors.contains(&(bin / self.lanes))) {
+            vectors.push(0);
+        }
+        vectors.retain(|&vector| vector < self.vectors);
+        distinct(vectors)
     }
 
     pub(crate) fn is_batched(&self) -> bool {

@@ -26,9 +26,10 @@ const REAL: u8 = 0;
 const IMAGINARY: u8 = 1;
 const MIXED: u8 = 2;
 
-/// Fills `spectra` with one complex spectrum for each pair of `block`.
-pub fn multiply(plan: &Plan, batch: &Batch, block: &Block, spectra: &mut [f32]) {
-    plan.instructions.run(Multiply { plan, batch, block, spectra });
+/// Fills `spectra` with one complex spectrum for each pair of `block`. Only the `vectors` of
+/// frequencies that are listed get their values, and Nyquist with vector 0.
+pub fn multiply(plan: &Plan, batch: &Batch, block: &Block, vectors: &[usize], spectra: &mut [f32]) {
+    plan.instructions.run(Multiply { plan, batch, block, vectors, spectra });
     for (pair, spectrum) in block.pairs.iter().zip(spectra.chunks_mut(plan.spectrum_len())) {
         unpack_nyquist(plan, spectrum);
         if pair.channels[0] == pair.channels[1] {
@@ -53,6 +54,7 @@ struct Multiply<'a> {
     plan: &'a Plan,
     batch: &'a Batch,
     block: &'a Block,
+    vectors: &'a [usize],
     spectra: &'a mut [f32],
 }
 
@@ -61,10 +63,10 @@ impl WithSimd for Multiply<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { plan, batch, block, spectra } = self;
+        let Self { plan, batch, block, vectors, spectra } = self;
         let transforms: &[Couple<S>] = cast_slice(&batch.transforms);
         let spectra: &mut [[S::f32s; 2]] = cast_slice_mut(spectra);
-        let (vectors, spectrum_len) = (plan.vectors, plan.bins / S::F32_LANES);
+        let spectrum_len = plan.bins / S::F32_LANES;
         let couples = batch.couples;
         let run = run_len(couples);
         let channels =
@@ -74,7 +76,7 @@ impl WithSimd for Multiply<'_> {
         // Hidden from the optimiser, which would otherwise spill sums to keep finished terms close.
         let [ac, bd, mixed] = black_box(&mut terms);
 
-        for vector in 0..vectors {
+        for &vector in vectors {
             for start in (0..couples).step_by(run) {
                 let first = vector * couples + start;
                 let part = first..first + run.min(couples - start);

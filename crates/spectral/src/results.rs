@@ -46,7 +46,9 @@ impl Transformed {
             phase: Rows::new("phase", results.phase, pairs, frequencies)?,
             correlation: Rows::new("correlation", results.correlation, pairs, plan.windows.nfft())?,
         };
-        self.each_block(group, |pairs, spectra| writer.write_block(pairs, spectra))
+        self.each_block(group, &plan.all_vectors(), |pairs, spectra| {
+            writer.write_block(pairs, spectra)
+        })
     }
 }
 

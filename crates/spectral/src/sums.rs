@@ -164,7 +164,7 @@ fn add_block(
 ) -> Result<()> {
     let len = plan.spectrum_len();
     let mut spectra = Scratch::new(sums.len())?;
-    multiply(plan, batch, block, &mut spectra);
+    multiply(plan, batch, block, &plan.all_vectors(), &mut spectra);
     let rows = sums.chunks_mut(len).zip(spectra.chunks(len));
     for (pair, (sum, spectrum)) in block.pairs.iter().zip(rows) {
         add_scaled(sum, spectrum, weight * pair.unit(&batch.levels.units));

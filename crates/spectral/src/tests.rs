@@ -231,6 +231,23 @@ fn a_bad_channel_spoils_only_its_own_pairs() {
 }
 
 #[test]
+fn bands_are_the_same_without_the_frequencies_outside_them() {
+    for (set, nfft) in instruction_sets().into_iter().flat_map(|set| [(set, 64), (set, 90)]) {
+        let case = Case::new(3, 400, nfft, 0);
+        let (transformed, last) = (case.transform(set, 1), nfft / 2);
+        for bins in [0..1, 17..20, last - 1..last, last..last + 1] {
+            // Stale spectra in the working memory must not help.
+            Case::new(3, 300, nfft, 0).compute(set, 1);
+            let mut means = [(); 3].map(|()| vec![0f32; case.pairs.len()]);
+            let [power, coherence, phase] = &mut means;
+            let out = BandResults { power, coherence, phase, peak: &mut [], lag: &mut [] };
+            transformed.write_bands(0, FS, std::slice::from_ref(&bins), out).unwrap();
+            assert_eq!(means, case.band(&transformed, bins)[..3]);
+        }
+    }
+}
+
+#[test]
 fn results_of_the_wrong_size_are_refused() {
     let plan = Plan::new(1, Windows::new(4, 4, 0).unwrap(), &[[0, 0]]).unwrap();
     let transformed = plan.transform(&Strided::contiguous(&[1, 2, 4, 8], 4), None).unwrap();

@@ -107,17 +107,21 @@ impl Transformed {
     }
 
     /// Calls `visit` for each block of a group, from several threads, with its pairs and their
-    /// complex spectra `M / sum(w^2)`, in the units of [`Self::levels`].
+    /// complex spectra `M / sum(w^2)`, in the units of [`Self::levels`]. Beyond the `vectors` of
+    /// frequencies that are listed, they may hold anything.
     pub(crate) fn each_block(
         &self,
         group: usize,
+        vectors: &[usize],
         visit: impl Fn(&[Pair], &[f32]) -> Result<()> + Sync,
     ) -> Result<()> {
         let (plan, kind) = (&*self.plan, self.kind);
         self.workers.each(plan.blocks.iter().filter(|block| block.group == group), |block| {
             let mut spectra = Scratch::new(block.pairs.len() * plan.spectrum_len())?;
             match &*self.state {
-                State::Held(batches) => multiply(plan, &batches[kind], block, &mut spectra),
+                State::Held(batches) => {
+                    multiply(plan, &batches[kind], block, vectors, &mut spectra)
+                }
                 State::Summed(sums, levels) => {
                     sums.read(plan, kind, block, &levels[kind].units, &mut spectra);
                 }
