@@ -41,5 +41,6 @@ def test_finder_follows_another_mode(tmp_path):
 
 
 def test_wrong_plot_is_refused_before_the_work(cli, tmp_path):
-    assert "no folder" in refusal(cli, "demo", "--plot", tmp_path / "absent" / "plot.png")
+    (tmp_path / "folder.png").mkdir()
+    assert "path of a file" in refusal(cli, "demo", "--plot", tmp_path / "folder.png")
     assert ".png" in refusal(cli, "demo", "--plot", tmp_path / "plot.txt")

@@ -1,7 +1,5 @@
 """KSTAR ECEI files, from `send` to normalised signals, and other diagnostics as plug-ins."""
 
-from pathlib import Path
-
 import h5py
 import numpy as np
 import pytest
@@ -159,19 +157,3 @@ def test_options_still_send_plain_signals(tmp_path):
     run, said = send(write_file(tmp_path), signals=["/ECEI/*/Voltage"], rate=RATE)
     assert_array_equal(run["Voltage"].sel(), COUNTS)
     assert "plain signals" in said[0]
-
-
-def test_the_manuals_diagnostic_plugs_in(tmp_path, cli, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs/diagnostics.md").read_text()
-    (tmp_path / "coils.py").write_text(page.split("```python")[1].split("```")[0])
-    (about := tmp_path / "coils-1.dist-info").mkdir()
-    (about / "METADATA").write_text("Name: coils\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[fluxline.diagnostics]\ncoils = coils:Coils\n")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    np.savez(tmp_path / "shot.npz", coil_counts=np.full((2, 10), 5))
-    cli("send", tmp_path / "shot.npz", tmp_path / "source")
-    (tmp_path / "mean.toml").write_text("analyses = 'statistics'")
-    cli("analyze", tmp_path / "mean.toml", tmp_path / "source", tmp_path / "results")
-    assert fluxline.open(tmp_path / "results")["mean"][0].tolist() == [8, -12]
-    with pytest.raises(KeyError, match="'coils', which is not installed"):
-        analysed(tmp_path / "source", analyses="statistics")

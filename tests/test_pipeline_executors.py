@@ -1,6 +1,7 @@
 """The same results from threads, processes, MPI and Dask, and through kills."""
 
 import csv
+import os
 import pickle
 import signal
 import subprocess
@@ -16,7 +17,7 @@ import fluxline
 from fluxline.analysis import FunctionError, Pipeline, worker
 from fluxline.spectral import cross_spectra
 from processes import FLUXLINE, wait_for
-from shots import analysed, assert_same_results, read_with_stock_tools, write_signal
+from shots import analysed, assert_same_results, read_with_stock_tools, refusal, write_signal
 
 DATA = np.random.default_rng(0).standard_normal((6, 12 * 256)).astype("f4")
 PIPELINE = """
@@ -102,6 +103,66 @@ def test_lost_dask_worker_costs_no_chunk(file, expected, cli):
     cli("analyze", file, "--executor", "dask", "--workers", "2")
     assert calls(file).count(7) == 2
     assert_same_results(results_of(file), expected)
+
+
+def test_mpi_that_does_not_span_the_tasks_is_refused(file, cli, monkeypatch):
+    pytest.importorskip("mpi4py")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "33")
+    assert "mpi4py sees only this one" in refusal(cli, "analyze", file, "--executor", "mpi")
+
+
+OWN_CLUSTER = """
+import asyncio, http.client
+from distributed import Security
+from distributed.comm import connect
+from fluxline.analysis.executors import open_pool
+from fluxline.analysis.settings import Execution
+
+async def greet(address, security):
+    await (await connect(address, timeout=2, **security.get_connection_args("client"))).close()
+
+with open_pool(Execution(kind="dask", workers=1), None) as pool:
+    client = pool.executor._client
+    scheduler = client.scheduler_info()
+    (worker,) = scheduler["workers"].values()
+    # It trusts the cluster, but has a key of its own.
+    stranger = Security.temporary()
+    stranger.tls_ca_file = client.security.tls_ca_file
+    for address in scheduler["address"], worker["nanny"], *scheduler["workers"]:
+        asyncio.run(greet(address, client.security))
+        try:
+            asyncio.run(greet(address, stranger))
+        except OSError:
+            print(address[:16], "refused")
+    for node, page in (scheduler, "/json/identity.json"), (worker, "/health"):
+        pages = http.client.HTTPConnection("127.0.0.1", node["services"]["dashboard"])
+        pages.request("GET", page)
+        print(pages.getresponse().status)
+"""
+
+
+def test_own_dask_cluster_admits_nobody_else():
+    pytest.importorskip("distributed")
+    said = subprocess.check_output([sys.executable, "-c", OWN_CLUSTER], text=True, timeout=200)
+    assert said.splitlines() == ["tls://127.0.0.1: refused"] * 3 + ["404"] * 2
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_worker_processes_end_with_the_command(file, ending):
+    file.with_name("hold").touch()
+    command = [FLUXLINE, "analyze", file, "--executor", "processes", "--workers", "1"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        try:
+            wait_for(file.with_name("calls").exists)
+            # A terminal's Ctrl-C goes to the whole group.
+            (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
+            # The workers share this pipe, so it ends only when they all have.
+            said = process.communicate(timeout=60)[1]
+        finally:
+            file.with_name("hold").unlink()
+            process.kill()
+    assert "Traceback" not in said
+    assert ending == signal.SIGKILL or said.endswith("goes on from here.\n")
 
 
 def test_killed_analysis_resumes(file, expected, cli):

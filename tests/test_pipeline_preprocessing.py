@@ -10,7 +10,7 @@ import fluxline
 from fluxline.analysis import analyze
 from fluxline.analysis.cutting import Cutter, Part
 from fluxline.errors import NotFoundError
-from shots import write_signal
+from shots import analysed, write_signal
 
 RATE = 1000.0
 TIME = np.arange(3000) / RATE
@@ -41,13 +41,15 @@ def processed(tmp_path, data, **preprocess):
 )
 def test_chunks_tile_the_range_and_carry_their_margins(lengths, length, margin, start, duration):
     firsts = np.cumsum([0, *lengths])
-    parts = [Part(2 * n, samples, firsts[n] / RATE) for n, samples in enumerate(lengths)]
+    parts = [Part(2 * n, samples, firsts[n] / RATE, None) for n, samples in enumerate(lengths)]
     times = (start / RATE, (start + duration) / RATE)
     spans = list(Cutter(RATE, length, margin, times, True, print).cut(parts))
     everything, covered = list(range(firsts[-1])), []
     for span in spans:
         read = [
-            firsts[step // 2] + n for step, first, stop in span.pieces for n in range(first, stop)
+            firsts[step // 2] + n
+            for step, first, stop, _ in span.pieces
+            for n in range(first, stop)
         ]
         own = read[span.before : span.before + span.samples]
         assert read == everything[max(0, own[0] - margin) : own[-1] + 1 + margin]
@@ -135,3 +137,33 @@ def test_own_chunks_follow_a_restarted_source(tmp_path):
     run = fluxline.open(tmp_path / "results")
     assert (run.state, run.steps.tolist()) == ("closed", [0, 1, 2, 3])
     assert run["source_steps"][...].tolist() == [[0, 1], [2, 2], [3, 3], [3, 3]]
+
+
+def test_a_chunk_of_many_steps_unpacks_each_as_it_says(tmp_path):
+    counts = np.random.default_rng(3).integers(-99, 99, (12, 8, 3), "i2")
+    scales = np.repeat([2.0, 0.5, 2.0], 4)
+    counts[5, 2, 1] = -999
+    with fluxline.Writer(tmp_path / "source") as out:
+        for step, (block, scale) in enumerate(zip(counts, scales, strict=True)):
+            # As netCDF has them: arrays of one, and packed times.
+            attrs = {"scale_factor": np.array([scale]), "_FillValue": np.array([-999], "i2")}
+            out.put("v", block, dims=("time", "channel"), attrs=attrs)
+            ticks, packing = 8 * step + np.arange(8), {"scale_factor": 0.25, "add_offset": 1e3}
+            out.put("time", ticks, dims="time", units="ms", attrs=packing)
+            out.end_step()
+    expected = np.where(counts == -999, np.nan, counts * scales[:, None, None]).reshape(-1, 3).T
+    chunks = []
+    settings = {"channels": "1,2", "chunk": 60, "nfft": 4, "analyses": []}
+    run = analysed(tmp_path / "source", functions=chunks.append, **settings)
+    chunks.sort(key=lambda chunk: chunk.step)
+    np.testing.assert_array_equal(np.hstack([chunk.values for chunk in chunks]), expected[1:])
+    assert (run.attrs["sample_rate"], run.times.tolist()) == (4e3, pytest.approx([1, 1.015]))
+
+
+def test_dead_channels_are_mentioned(tmp_path):
+    data = np.random.default_rng(4).standard_normal((4, 2048))
+    data[1], data[3, 9] = 5, np.nan
+    write_signal(tmp_path / "source", data, 1024)
+    said = []
+    analysed(tmp_path / "source", say=said.append)
+    assert sum("2 channels with a NaN or a constant" in line for line in said) == 1

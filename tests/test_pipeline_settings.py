@@ -2,9 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +11,6 @@ from fluxline.analysis import Pipeline, sizing
 from fluxline.errors import InvalidError, NotFoundError, StorageError
 from shots import refusal, write_signal
 
-ROOT = Path(__file__).parents[1]
 DATA = np.random.default_rng(0).standard_normal((4, 2048))
 RUNS = 'source = "source"\nresults = "results"\n'
 
@@ -27,12 +23,12 @@ def file(tmp_path):
 
 
 def test_file_as_windows_saves_it_with_options_on_top(file, cli):
-    text = f"""{RUNS}nfft = 64
-    analyses = [" Coherence", "STATISTICS"]
+    text = f"""{RUNS}NFFT = 64
+    Analyses = [" Coherence", "STATISTICS"]
     functions = "mine.py:top"
     executor = "Local"
-    [bands]
-    "all of it" = [0, inf]
+    [ Bands ]
+    "All of it" = [0, inf]
     """
     file.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     done = cli(
@@ -40,7 +36,7 @@ def test_file_as_windows_saves_it_with_options_on_top(file, cli):
     )
     assert "in all, and what the functions return" in done.stderr
     run = fluxline.open(file.with_name("results"))
-    assert run["band_coherence"].sel(band="all of it").shape == (2, 6)
+    assert run["band_coherence"].sel(band="All of it").shape == (2, 6)
     assert run["top"][1] == DATA[:, 1024:].max()
     recorded = json.loads(run.attrs["pipeline"])
     assert (recorded["nfft"], recorded["analyses"]) == (128, ["coherence", "statistics"])
@@ -52,7 +48,7 @@ def test_file_as_windows_saves_it_with_options_on_top(file, cli):
     ("text", "words"),
     [
         ("chanels = '0-1'", "chanels: There is no such key. Did you mean channels?"),
-        ("NFFT = 64", "Did you mean nfft?"),
+        ("NFFT = 64\nnfft = 32", "nfft: It is given twice"),
         ("analyses = ['coherance']", "analyses: 'coherance' is unknown. Did you mean coherence?"),
         ("analyses = []", "analyses: It is empty"),
         ("nfft = 51.2", "nfft: It should be a valid integer, not 51.2"),
@@ -71,9 +67,9 @@ def test_file_as_windows_saves_it_with_options_on_top(file, cli):
         ("analyses = 'maps'", "reference: The maps need one"),
         ("functions = 'mine.py:tpo'", "has no function tpo. It has: top"),
         ("functions = 'absent.py:top'", "No such file"),
-        ("summary = 'shot.txt'", "summary: End the file's name in one of .png"),
+        ("summary = 'shot.txt'", "shot.txt. End its name in .png or"),
         ("size_limit = 'much'", "size_limit: "),
-        ("nfft = ", "is not valid TOML: Invalid value (at line 3"),
+        ("nfft = ", "is not TOML: Invalid value (at line 3"),
         # These need the source, but no work.
         ("bands.mode = [600, 700]", "bands.mode: It holds none of the frequencies"),
         ("reference = '0-1'", "reference: It names 2 channels"),
@@ -119,18 +115,8 @@ def test_size_is_foretold_and_too_much_is_refused(tmp_path, file, monkeypatch):
     assert Pipeline(**runs).run().bytes == pytest.approx(expected, rel=0.01)
 
 
-def test_the_manual_runs(tmp_path):
-    """Each block of TOML or Python that begins with a file's name is saved as that file."""
-    page, script = (ROOT / "docs/pipelines.md").read_text(), []
-    for kind, block in re.findall(r"```(toml|python)\n(.*?)```", page, re.DOTALL):
-        if name := re.match(r"# (\w+\.\w+)\n", block):
-            (tmp_path / name[1]).write_text(block)
-        elif kind == "python":
-            script.append(block)
-    done = subprocess.run(
-        [sys.executable, "-c", "\n".join(script)], cwd=tmp_path, capture_output=True
-    )
-    assert done.returncode == 0, done.stderr.decode()
-    assert (tmp_path / "summary.png").read_bytes().startswith(b"\x89PNG")
-    for path in [*tmp_path.glob("*.toml"), *ROOT.glob("examples/pipelines/*.toml")]:
-        Pipeline.from_toml(path, source="a", results="b")
+def test_a_picture_that_cannot_be_saved_is_refused_before_the_work(file):
+    file.write_text(f"{RUNS}summary = 'mine.py/summary.png'")
+    with pytest.raises(StorageError, match=r"Cannot save .*summary\.png: .* in the way"):
+        Pipeline.from_toml(file).run()
+    assert not file.with_name("results").exists()

@@ -166,7 +166,13 @@ def test_maps_are_against_the_chosen_channel(tmp_path, bands):
     expected[4] = np.nan
     assert_allclose(coherent.data.values.ravel(), expected, atol=1e-3)
     assert [(list(m.x), list(m.y)) for m in power.marks] == [([2.0], [0.1]), ([2.1], [0.0])]
+    assert_allclose(spectrogram.data.x, [0.256, 0.768, 1.28])
     assert (spectrogram.data.y[spectrogram.data.values.argmax(axis=0)] == 125).all()
+
+
+def test_the_most_coherent_band_is_shown_first(tmp_path):
+    results = scenery.write_spectra(tmp_path, bands={"noise": [300, 400], "line": [120, 130]})
+    assert "band = line" in compose(results)[0].caption
 
 
 def test_a_file_is_drawn_along_its_scales(tmp_path):

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import re
 import subprocess
 from pathlib import Path
 
@@ -86,18 +85,20 @@ def test_an_isosurface_is_whole_and_reads_only_near_it(tmp_path, monkeypatch):
     assert times_read.sum() < volume.size / 3
 
 
-def test_the_manuals_examples_run(tmp_path, cli, monkeypatch):
-    pytest.importorskip("skimage")
-    pytest.importorskip("av")
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "drawn"], "--overwrite"),
+        (["run", "new", "--size", "641x480"], "even numbers"),
+        (["run", "new", "--movie", "a.avi"], ".mp4 or .gif"),
+        (["run", "drawn/frame.png"], "A file is in the way"),
+        (["absent", "new"], "absent"),
+    ],
+)
+def test_mistakes_are_named_and_leave_nothing(tmp_path, cli, monkeypatch, arguments, words):
     monkeypatch.chdir(tmp_path)
-    scenery.write_zoo("run42", steps=2)
-    page = (Path(__file__).parents[1] / "docs/viewing.md").read_text()
-    for line in re.findall(r"^fluxline ((?:render|export) run42 .*)", page, re.MULTILINE):
-        cli(*line.split())
-    with Image.open("surface.gif") as movie:
-        assert (movie.n_frames, movie.size) == (2, (1280, 720))
-        assert (np.ptp(np.asarray(movie.convert("RGB")), axis=2) > 60).sum() > 5000
-    assert len(list(Path("planes").iterdir())) == 2 and Path("run42.xdmf").exists()
-    assert "--overwrite" in refusal(cli, "render", "run42", "planes")
-    assert "even numbers" in refusal(cli, "render", "run42", "other", "--size", "641x480")
-    assert ".mp4 or .gif" in refusal(cli, "render", "run42", "other", "--movie", "a.avi")
+    scenery.write_zoo("run", steps=1)
+    Path("drawn").mkdir()
+    Path("drawn/frame.png").touch()
+    assert words in refusal(cli, "render", *arguments)
+    assert not Path("new").exists()

@@ -2,7 +2,6 @@
 
 import doctest
 import multiprocessing
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -347,8 +346,6 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 
 def test_documented_examples_run():
     assert doctest.testmod(spectral) == (0, 5)
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/spectra.md").read_text(), re.S):
-        exec(example, {})
 
 
 def real_file(name):

@@ -23,6 +23,8 @@ _RESULTS = ("power", "coherence", "phase", "correlation")
 _UNCHECKED_BYTES = 128 << 20
 _PLAN_BYTES_PER_PAIR = 128
 _PLAN_BYTES_PER_LAG = 128
+_MEMORY_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+"""A control group's file, by its controller: in version 2, and in version 1."""
 
 
 @dataclass(eq=False, repr=False)
@@ -261,10 +263,12 @@ def available_memory() -> int:
     try:
         meminfo = Path("/proc/meminfo").read_text()
         limits = [int(meminfo.split("MemAvailable:")[1].split()[0]) * 1024]
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
+        groups = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
     except (OSError, IndexError):
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for folder in (group, *group.parents):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", folder, "memory.max").read_text()))
+    for _, controller, group in (each for each in groups if each[1] in _MEMORY_LIMITS):
+        for folder in (Path(group), *Path(group).parents):
+            limit = Path(f"/sys/fs/cgroup/{controller}/{folder}", _MEMORY_LIMITS[controller])
+            with contextlib.suppress(OSError, ValueError):
+                limits.append(int(limit.read_text()))
     return min(limits)

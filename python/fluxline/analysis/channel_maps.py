@@ -36,6 +36,7 @@ class ChannelMaps:
         if not self._places:
             panels = list(figure.subplots(count, 1, sharex=True))
             panels[-1].set_xlabel("channel, by position")
+            panels[-1].locator_params(axis="x", integer=True)
             return panels
         panels = list(figure.subplots(1, count, sharex=True, sharey=True))
         panels[0].set_ylabel(self._axis_labels[1])

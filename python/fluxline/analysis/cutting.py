@@ -15,6 +15,18 @@ _ON_THE_SAMPLE = 1e-3
 """A time this near to a sample's, in samples, is that sample's."""
 
 
+class Encoding(NamedTuple):
+    """How a step stores the signal. Steps that agree in it can be read together."""
+
+    axis: int
+    """That of time."""
+    samples: int
+    packing: tuple[float, float]
+    """A stored value times the first of these, plus the second, is in the signal's units."""
+    missing: tuple[float, ...]
+    """Stored values that stand for NaN."""
+
+
 class Part(NamedTuple):
     """What one step of the source holds."""
 
@@ -22,6 +34,7 @@ class Part(NamedTuple):
     samples: int
     time: float
     """Of its first sample, or NaN."""
+    encoding: Encoding
 
 
 class Piece(NamedTuple):
@@ -30,6 +43,7 @@ class Piece(NamedTuple):
     step: int
     start: int
     stop: int
+    encoding: Encoding
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class Cutter:
         begin, due = self.extent or (None, 0.0)
         if math.isnan(part.time) or (begin is not None and not self._trusts_times):
             part = part._replace(time=due)
-        elif begin is not None and abs(part.time - due) > self._slack(part.time):
+        elif begin is not None and self._is_jump(due, part.time):
             self._pauses += 1
             if self._pauses == 1 and (self._length or self._margin):
                 self._say(
@@ -86,13 +100,13 @@ class Cutter:
         self.extent = (part.time if begin is None else begin, part.time + part.samples / self._rate)
         return part
 
-    def _slack(self, time: float) -> float:
-        """Half a sample, and the rounding of the time's type."""
+    def _is_jump(self, due: float, time: float) -> bool:
+        """Whether they differ by more than half a sample and the rounding of the time's type."""
+        if (excess := abs(time - due) - 0.5 / self._rate) <= 0:
+            return False
         with np.errstate(over="ignore"):
             single = np.float32(time)
-        return 0.5 / self._rate + 2 * float(
-            abs(np.spacing(single if float(single) == time else time))
-        )
+        return excess > 2 * float(abs(np.spacing(single if float(single) == time else time)))
 
     def _cut_stretch(self, parts: Iterable[Part]) -> Iterator[Span]:
         held: deque[tuple[int, Part]] = deque()
@@ -123,9 +137,9 @@ class Cutter:
         """The part's samples in the range of times, which leaves out its end."""
         if self._times is None:
             return 0, part.samples
-        places = (np.array(self._times) - part.time) * self._rate - _ON_THE_SAMPLE
-        start, stop = np.ceil(places.clip(0, part.samples))
-        return int(start), int(stop)
+        places = ((time - part.time) * self._rate - _ON_THE_SAMPLE for time in self._times)
+        start, stop = (math.ceil(min(max(place, 0), part.samples)) for place in places)
+        return start, stop
 
     def _span(self, chunk: range, held: Iterable[tuple[int, Part]], end: int) -> Span:
         start, stop = max(0, chunk.start - self._margin), min(end, chunk.stop + self._margin)
@@ -133,7 +147,8 @@ class Cutter:
         for first, part in held:
             last = first + part.samples
             if max(first, start) < min(last, stop):
-                pieces.append(Piece(part.step, max(start - first, 0), min(stop, last) - first))
+                within = max(start - first, 0), min(stop, last) - first
+                pieces.append(Piece(part.step, *within, part.encoding))
             if max(first, chunk.start) < min(last, chunk.stop):
                 own.append((first, part))
         first, part = own[0]

@@ -14,7 +14,10 @@ from fluxline.reader import Step
 
 _TASK_SECONDS = 1.0
 """Long enough to repay opening a writer and syncing, short enough to lose little to a kill."""
-_MOST_JOBS_IN_A_TASK = 256
+_MOST_TASK_SECONDS = 8.0
+"""Across a long link, opening and closing cost more, and tasks grow to repay that."""
+_WORK_PER_OVERHEAD = 4
+_MOST_JOBS_IN_A_TASK = 512
 _MOST_WAITING = 1024
 """Steps, or jobs, that the coordinator looks ahead. They hold no samples."""
 
@@ -37,7 +40,7 @@ class Dispatcher:
         self._is_closed = False
         self._waiting: deque[tuple[Assignment, Job]] = deque()
         self._in_flight: dict[Future[list[Report]], list[Job]] = {}
-        self._job_seconds = _TASK_SECONDS / 2
+        self._jobs_in_a_task = 2.0
         self.most_tasks = math.inf
         self.has_failed = False
         """Whether a task has, as opposed to the source."""
@@ -104,7 +107,7 @@ class Dispatcher:
         while self._waiting and len(self._in_flight) < slots:
             # Tasks shrink towards the end, so that the workers finish together.
             share = len(self._waiting) / slots
-            count = math.ceil(min(share, _TASK_SECONDS / self._job_seconds, _MOST_JOBS_IN_A_TASK))
+            count = math.ceil(min(share, self._jobs_in_a_task, _MOST_JOBS_IN_A_TASK))
             assignment = self._waiting[0][0]
             jobs = [self._waiting.popleft()[1] for _ in range(count)]
             try:
@@ -123,7 +126,10 @@ class Dispatcher:
         except Exception as error:
             raise _worker_error(jobs, error) from error
         seconds = sum(stage.end - stage.start for report in reports for stage in report.stages)
-        self._job_seconds = max(seconds / len(reports), 1e-6)
+        ends = reports[0].stages[0], reports[-1].stages[-1]
+        overhead = sum(stage.end - stage.start for stage in ends)
+        wanted = min(max(_WORK_PER_OVERHEAD * overhead, _TASK_SECONDS), _MOST_TASK_SECONDS)
+        self._jobs_in_a_task = wanted * len(reports) / max(seconds - overhead, 1e-6)
         for report in reports:
             self._heard(report)
 

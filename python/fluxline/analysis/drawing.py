@@ -8,6 +8,8 @@ from pathlib import Path
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from fluxline.outputs import saving
+
 LINE = "#0072B2"
 _STYLE = {
     "font.size": 12,
@@ -28,11 +30,9 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @contextmanager
 def drawing(path: Path) -> Iterator[Figure]:
-    """A slide's worth. The file appears whole, for whatever displays its folder."""
+    """A slide's worth."""
     with _ONE_AT_A_TIME, matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(14.4, 8.1), layout="constrained")
         yield figure
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}")
-        figure.savefig(partial, dpi=120)
-        partial.replace(path)
+        with saving(path) as partial:
+            figure.savefig(partial, dpi=120)

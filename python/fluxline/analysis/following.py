@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import fluxline
+from fluxline import outputs
 from fluxline.analysis import launches, sizing
 from fluxline.analysis.cutting import Cutter, Part, Span
 from fluxline.analysis.dispatch import Dispatcher
@@ -28,6 +29,7 @@ from fluxline.reporting import Advance, Say, counted
 from fluxline.sources.layout import TOTAL_SAMPLES
 from fluxline.sources.names import indented
 from fluxline.spectral import available_memory
+from fluxline.typed import variable
 from fluxline.writer import Writer
 
 _INHERITED_ATTRS = ("shot", "device", "source_file")
@@ -85,7 +87,7 @@ class Analysis:
     def run(self, pool: Pool, fresh: bool) -> Analysed:
         stored = self._check_targets()
         for path in filter(None, [self._settings.summary, self._settings.timeline]):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            outputs.prepare(path)
         if stored is not None and not fresh:
             self._resumed = launches.unfinished(self._settings, self._record, stored)
         with closing(Dispatcher(pool, self._hear)) as dispatcher:
@@ -156,11 +158,9 @@ class Analysis:
         """Also notes each step's own time in `times`, if the results will keep it."""
         for step in steps:
             if signal.name in step:
-                if (samples := signal.samples(step)) >= self._settings.nfft:
-                    signal.rate(step)
                 if self._settings.keeps_steps:
                     times[step.number] = step.time
-                yield Part(step.number, samples, signal.start_time(step))
+                yield signal.part(step, checks_rate_from=self._settings.nfft)
 
     def _numbered(
         self, first: Step, step: Step, groups: Iterator[tuple[Span, ...]], times: dict[int, float]
@@ -312,6 +312,12 @@ class Analysis:
                 f"Step {step} has room for one window only, which makes any coherence 1.",
                 kind="one window",
             )
+        if report.dead_channels and self._has_spectra:
+            self._remark_once(
+                f"Step {step} has {counted(report.dead_channels, 'channel')} with a NaN or a "
+                "constant value, whose coherence is NaN. Choose the others with channels.",
+                kind="dead",
+            )
         if self._settings.timeline:
             self._reports.append(report)
         self._advance(done.resumed_steps + done.steps, self._total)
@@ -347,7 +353,7 @@ def _independent_of_process(settings: Settings) -> Settings:
         is_file = isinstance(function, str) and ".py:" in function
         return os.path.join(os.getcwd(), function) if is_file else function
 
-    users = os.environ.get("FLUXLINE_INVITE", "")
+    users = variable("FLUXLINE_INVITE")
     invite, triage = settings.invite or (os.path.isfile(users) and users), settings.triage
     changes = {
         "source": place(settings.source),

@@ -9,19 +9,11 @@ from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation, UniformTriRefiner
 
 from fluxline.analysis.mode import Mode
-from fluxline.errors import InvalidError
+from fluxline.outputs import saving
 
 _FOUND, _TRUE = "tab:blue", "tab:red"
 _SHOWN_HARMONICS = 3
 """The frequency axes reach this multiple of the mode's."""
-_FORMATS = (".png", ".pdf", ".svg")
-
-
-def check_path(path: Path) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise InvalidError(f"Cannot save a plot as {path}. End its name in {', '.join(_FORMATS)}.")
-    if not path.parent.is_dir():
-        raise InvalidError(f"There is no folder {path.parent} for the plot. Create it first.")
 
 
 def save(mode: Mode, path: Path, true_frequency: float, true_wavelength: float) -> None:
@@ -41,7 +33,8 @@ def save(mode: Mode, path: Path, true_frequency: float, true_wavelength: float) 
     _coherence(panels["coherence"], mode, true_frequency)
     _phase(panels["phase"], mode)
     _structure(panels["structure"], mode)
-    figure.savefig(path, dpi=120)
+    with saving(path) as partial:
+        figure.savefig(partial, dpi=120)
 
 
 def _growth(axes: Axes, mode: Mode) -> None:

@@ -15,6 +15,7 @@ from fluxline.diagnostics import Diagnostic
 from fluxline.errors import InvalidError
 from fluxline.reporting import Say
 from fluxline.spectral import available_memory
+from fluxline.typed import as_seen
 
 Channel = str
 """A position from 0, a range such as 0-7, a label, a glob of labels or a diagnostic's notation."""
@@ -26,7 +27,7 @@ _BYTES_TO_PLAN_A_PAIR = 256
 def check_channels(listed: Any) -> tuple[Channel, ...]:
     """From text with commas, a list, or one position."""
     if isinstance(listed, str):
-        return tuple(item.strip() for item in listed.split(",") if item.strip())
+        return tuple(item.strip() for item in as_seen(listed).split(",") if item.strip())
     return tuple(map(_channel, listed if isinstance(listed, Iterable) else [listed]))
 
 

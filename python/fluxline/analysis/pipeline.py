@@ -1,7 +1,6 @@
 """A pipeline: made in Python or read from TOML, and run."""
 
 import os
-import tomllib
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, Self
@@ -11,12 +10,13 @@ from fluxline.analysis.following import Analysed, Analysis
 from fluxline.analysis.settings import Settings
 from fluxline.errors import InvalidError, NotFoundError
 from fluxline.reporting import Advance, Say, silent
+from fluxline.typed import read_toml
 
 Target = str | os.PathLike[str]
 
 _PATH_KEYS = ("source", "results", "invite", "summary", "timeline", "scheduler_file")
 _FUNCTION_KEYS = ("functions", "score")
-_LARGEST_FILE = 4_000_000
+_TABLES = ("executor", "triage", "preprocess")
 
 
 class Pipeline(Settings):
@@ -89,27 +89,30 @@ def analyze(
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+    if not path.exists() or path.is_dir():
         raise NotFoundError(f"There is no file {path}. Give a TOML file, or SOURCE and RESULTS.")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise InvalidError(f"{path} is too large for a pipeline. `fluxline send` takes data files.")
-    try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except UnicodeError:
-        raise InvalidError(f"{path} is not text in UTF-8. Save the pipeline as that.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InvalidError(f"{path} is not valid TOML: {error}.") from None
+    return _in_lower_case(read_toml(path), path)
+
+
+def _in_lower_case(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Keys are Fluxline's words, however they are typed. Bands' names are the user's own."""
+    lowered = {}
+    for typed, value in table.items():
+        if (key := typed.strip().lower()) in lowered:
+            raise InvalidError(f"{path}: {key}: It is given twice. Keep one.")
+        is_ours = isinstance(value, dict) and key in _TABLES
+        lowered[key] = _in_lower_case(value, path) if is_ours else value
+    return lowered
 
 
 def _anchored(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     def anchor(key: str, value: Any) -> Any:
-        if key in ("executor", "triage") and isinstance(value, dict):
+        if key in _TABLES and isinstance(value, dict):
             return _anchored(value, folder)
         if key in _FUNCTION_KEYS and isinstance(value, list):
             return [anchor(key, item) for item in value]
-        if not (isinstance(value, str) and value.strip()):
+        if not (isinstance(value, str) and value):
             return value
-        value = value.strip()
         is_path = ".py:" in value if key in _FUNCTION_KEYS else key in _PATH_KEYS
         return str(folder / os.path.expanduser(value)) if is_path and "://" not in value else value
 

@@ -1,7 +1,7 @@
 """The variables of a run of results: their axes, units and sizes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,13 +77,6 @@ class Layout:
         for name, (values, form) in self._statics.items():
             out.put(name, values, dims=form.dims, units=form.units, static=True)
 
-    def put(
-        self, out: Writer, variables: Mapping[str, tuple[NDArray[Any], Form]], borrow: bool
-    ) -> None:
-        for name, (values, form) in variables.items():
-            attrs = {"long_name": form.long_name} if form.long_name else None
-            out.put(name, values, dims=form.dims, units=form.units, attrs=attrs, borrow=borrow)
-
     def over_all_channels(self, values: NDArray[Any], form: Form) -> NDArray[Any]:
         """From the channels that are read. The others are NaN, or False."""
         dims, channels = form.dims or (), self._recipe.channels
@@ -140,7 +133,7 @@ class Layout:
             yield "frequency", (recipe.frequencies, Form(("frequency",), "Hz"))
             yield "lag", (lags, Form(("lag",), "s"))
         if recipe.of_pairs:
-            yield "pairs", (recipe.pairs, Form(("pair", "member")))
+            yield "pairs", (recipe.pairs.astype(np.int32), Form(("pair", "member")))
         if settings.bands:
             edges = recipe.frequencies[np.array(recipe.bins) - [0, 1]]
             yield "band", (np.array(list(settings.bands)), Form(("band",)))

@@ -23,12 +23,12 @@ from pydantic import (
 from fluxline.analysis.functions import Reference, resolve
 from fluxline.analysis.pairs import Channel, check_channels, check_pairs
 from fluxline.errors import InvalidError
+from fluxline.outputs import PICTURES, check_ending
 
 FOUR_SPECTRA = ("power", "coherence", "phase", "correlation")
 OF_PAIRS = (*FOUR_SPECTRA, "phase_locking")
 ANALYSES = (*OF_PAIRS, "spectrogram", "maps", "statistics")
 SCORES = ("rms", "kurtosis")
-PICTURES = (".png", ".pdf", ".svg")
 _LARGEST = 2**40
 
 
@@ -48,12 +48,7 @@ def _one_of(choices: Sequence[str]) -> BeforeValidator:
 
 
 def _ending_in(endings: Sequence[str]) -> AfterValidator:
-    def check(path: Path) -> Path:
-        if path.suffix.lower() not in endings:
-            raise ValueError(f"End the file's name in one of {', '.join(endings)}.")
-        return path
-
-    return AfterValidator(check)
+    return AfterValidator(lambda path: check_ending(path, endings))
 
 
 def _plain(value: object) -> object:

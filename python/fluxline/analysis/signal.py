@@ -1,28 +1,33 @@
 """Finds the signal in a run's steps, and reads each chunk as (channels, samples)."""
 
 import math
-import numbers
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import product
+from fractions import Fraction
+from functools import lru_cache
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fluxline.errors import InvalidError
-from fluxline.reader import Step
-from fluxline.sources.contents import Variable, to_text
+from fluxline.analysis.cutting import Encoding, Part, Piece
+from fluxline.errors import InvalidError, NotFoundError
+from fluxline.indexing import Pick, distinct
+from fluxline.reader import Run, Step
+from fluxline.sources import contents
 from fluxline.sources.layout import SAMPLE_RATE, TOTAL_SAMPLES
 from fluxline.sources.names import indented
 from fluxline.sources.timebase import measure
 from fluxline.sources.units import seconds_or_default, seconds_per
 from fluxline.spectral import kernel_ready
+from fluxline.variables import Variable
 
 _TIME_NAMES = ("time", "t", "times", "sample", "samples")
 _RATE_TOLERANCE = 1e-3
 """Rounded times give slightly different rates from chunk to chunk."""
+_MISSING = ("_FillValue", "missing_value")
 
 
 def find_signal(step: Step, name: str | None) -> str | None:
@@ -33,7 +38,7 @@ def find_signal(step: Step, name: str | None) -> str | None:
         return name if name in step else None
     coordinates = {each for array in step.values() for each in (*array.coords, *array.dims)}
     ranks = {
-        name: (_named_time_axis(step, name) is not None, len(array.shape) > 1)
+        name: (_named_time_axis(array.dims) is not None, len(array.shape) > 1)
         for name, array in step.items()
         if array.shape
         and array.dtype.kind in "biufc"
@@ -52,18 +57,54 @@ def describe(step: Step, name: str) -> str:
     return f"{shlex.quote(name)}  {array.shape} {array.dtype.name}"
 
 
-def _named_time_axis(step: Step, name: str) -> int | None:
-    dims = [dim.casefold() for dim in step[name].dims]
-    return next((dims.index(dim) for dim in _TIME_NAMES if dim in dims), None)
+@lru_cache(maxsize=64)
+def _named_time_axis(dims: tuple[str, ...]) -> int | None:
+    folded = [dim.casefold() for dim in dims]
+    return next((folded.index(dim) for dim in _TIME_NAMES if dim in folded), None)
+
+
+def _split(array: Variable) -> tuple[tuple[int, ...], int]:
+    """The shape of the channels, and the axis of time."""
+    shape, axis = array.shape, _named_time_axis(array.dims)
+    axis = len(shape) - 1 if axis is None else axis
+    return shape[:axis] + shape[axis + 1 :], axis
 
 
 def _packing(attrs: Mapping[str, Any]) -> tuple[float, float]:
     """Files that follow the CF conventions are sent packed."""
-    scale, offset = attrs.get("scale_factor"), attrs.get("add_offset")
-    return (
-        float(scale) if isinstance(scale, numbers.Real) and scale else 1.0,
-        float(offset) if isinstance(offset, numbers.Real) else 0.0,
-    )
+    return float(_number(attrs, "scale_factor") or 1), float(_number(attrs, "add_offset") or 0)
+
+
+def _number(attrs: Mapping[str, Any], name: str) -> float | None:
+    """netCDF keeps a number as an array of one."""
+    value = attrs.get(name)
+    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.item()
+    return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _clock(step: Step, array: Variable, axis: int) -> Variable | None:
+    """The variable with the time of each sample."""
+    called_time = [name for name in step if name.casefold() in _TIME_NAMES]
+    for name in (*called_time, array.dims[axis], *array.coords):
+        if name in step and (times := step[name]).dtype.kind in "iuf":
+            is_time = name in called_time or seconds_per(times.units or "") is not None
+            if is_time and times.shape == (array.shape[axis],):
+                return times
+    return None
+
+
+def _seconds(clock: Variable) -> Fraction | None:
+    """In one unit of the stored times, which may be packed."""
+    scale = Fraction(str(_packing(clock.attrs)[0]))
+    seconds = seconds_or_default(clock.units, is_float=clock.dtype.kind == "f" or scale != 1)
+    return seconds and seconds * scale
+
+
+def _keeps_to(times: NDArray[Any], samples_per_unit: float) -> bool:
+    """Whether the times are plainly even at that rate, which is quicker to tell than their rate."""
+    lateness = (times - times[0]) * samples_per_unit - np.arange(len(times))
+    return bool(np.ptp(lateness) <= _RATE_TOLERANCE)
 
 
 class SourceSignal:
@@ -71,7 +112,7 @@ class SourceSignal:
 
     def __init__(self, step: Step, name: str, rate: float | None) -> None:
         array = step[name]
-        if not array.shape or array.dtype.kind not in "biuf" or 0 in self._split(step, name)[0]:
+        if not array.shape or array.dtype.kind not in "biuf" or 0 in _split(array)[0]:
             raise InvalidError(
                 f"Cannot analyse {describe(step, name)}: it takes an array of real numbers. "
                 "Name another with --signal."
@@ -79,7 +120,7 @@ class SourceSignal:
         self.name = name
         self.units: str | None = array.units
         self._given_rate = rate
-        self._shape, axis = self._split(step, name)
+        self._shape, axis = _split(array)
         self._dims = [dim for at, dim in enumerate(array.dims) if at != axis]
         self.labels = self._labels(step)
         """Of each channel, in C order where they lie on several axes."""
@@ -93,46 +134,87 @@ class SourceSignal:
         """A stored value times the first of these, plus the second, is in `units`."""
         self._rate: float | None = None
 
-    @staticmethod
-    def _split(step: Step, name: str) -> tuple[tuple[int, ...], int]:
-        """The shape of the channels, and the axis of time."""
-        shape = step[name].shape
-        axis = _named_time_axis(step, name)
-        axis = len(shape) - 1 if axis is None else axis
-        return shape[:axis] + shape[axis + 1 :], axis
-
     def samples(self, step: Step) -> int:
-        shape, axis = self._split(step, self.name)
+        array = step[self.name]
+        return int(array.shape[self._axis(step, array)])
+
+    def _axis(self, step: Step, array: Variable) -> int:
+        shape, axis = _split(array)
         if shape != self._shape or axis < 0:
             raise InvalidError(
                 f"Step {step.number} has {describe(step, self.name)}, but earlier steps have "
                 f"channels shaped {self._shape}. Keep them the same within a launch."
             )
-        return int(step[self.name].shape[axis])
+        return axis
 
-    def read(self, step: Step, channels: NDArray[np.intp], start: int, stop: int) -> NDArray[Any]:
-        """Samples start:stop of some channels, in rising order, with this signal's `packing`."""
-        array, axis = step[self.name], self._split(step, self.name)[1]
+    def part(self, step: Step, checks_rate_from: float = math.inf) -> Part:
+        """What the step holds. If that is so many samples, its rate must be the launch's.
+
+        It reads the step's times once at most, so that a far hub's can be fetched ahead.
+        """
+        array = step[self.name]
+        axis, attrs = self._axis(step, array), array.attrs
+        samples, stored = array.shape[axis], None
+        # `send` gives each step the time of its first sample, which saves a read.
+        clock = None if TOTAL_SAMPLES in attrs else _clock(step, array, axis)
+        if samples >= checks_rate_from:
+            if clock is not None and not (self._given_rate or SAMPLE_RATE in attrs):
+                stored = clock[...]
+            self.rate(step, stored)
+        time = step.time
+        if clock is not None and samples and (seconds := _seconds(clock)) is not None:
+            scale, offset = _packing(clock.attrs)
+            first = float((clock if stored is None else stored)[0])
+            time = (first + offset / scale) * float(seconds)
+        missing = tuple(each for key in _MISSING if (each := _number(attrs, key)) is not None)
+        return Part(step.number, samples, time, Encoding(axis, samples, _packing(attrs), missing))
+
+    def read(self, run: Run, pieces: Sequence[Piece], channels: NDArray[np.intp]) -> NDArray[Any]:
+        """The pieces of some channels, in rising order, joined and with this signal's `packing`."""
+        blocks = [
+            self._read_alike(run, [piece.step for piece in alike], channels, *cut)
+            for cut, alike in groupby(pieces, lambda piece: piece[1:])
+        ]
+        return kernel_ready(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1))
+
+    def _read_alike(
+        self,
+        run: Run,
+        steps: list[int],
+        channels: NDArray[np.intp],
+        start: int,
+        stop: int,
+        encoding: Encoding,
+    ) -> NDArray[Any]:
+        """Samples start:stop of each step, in one request."""
         is_subset = len(channels) < len(self.labels)
-        key: list[Any] = [slice(None)] * len(self._shape)
-        if is_subset and len(key) == 1:
-            key, is_subset = [channels], False
-        key.insert(axis, slice(start, stop))
-        values: NDArray[Any] = np.moveaxis(array[tuple(key)], axis, -1).reshape(-1, stop - start)
+        picks: list[Pick] = list(map(range, self._shape))
+        if is_subset and len(picks) == 1:
+            picks, is_subset = [distinct(channels, 0, len(self.labels))[0]], False
+        picks.insert(encoding.axis, range(start, stop))
+        if len(steps) == 1:
+            block = run.step(steps[0])[self.name].read(picks)[None]
+        else:
+            # A step that is lacking must be an error, and not its neighbour.
+            positions = np.searchsorted(run.steps, steps)
+            if not np.array_equal(run.steps.take(positions, mode="clip"), steps):
+                raise NotFoundError(f"{run.target} lacks a step of {steps[0]} to {steps[-1]}.")
+            block = run[self.name].read([positions, *picks])
+        channel_axes = [axis for axis in range(1, block.ndim) if axis != encoding.axis + 1]
+        values: NDArray[Any] = block.transpose(*channel_axes, 0, encoding.axis + 1)
+        values = values.reshape(-1, len(steps) * (stop - start))
         values = values[channels] if is_subset else values
-        attrs = array.attrs
-        for name in ("_FillValue", "missing_value"):
-            if isinstance(fill := attrs.get(name), numbers.Real):
-                is_missing = values == fill
-                values = np.where(is_missing, np.nan, values) if is_missing.any() else values
-        if (packing := _packing(attrs)) != self.packing:
-            unpacked = values.astype(np.float64) * packing[0] + packing[1]
+        for missing in encoding.missing:
+            is_missing = values == missing
+            values = np.where(is_missing, np.nan, values) if is_missing.any() else values
+        if encoding.packing != self.packing:
+            unpacked = values.astype(np.float64) * encoding.packing[0] + encoding.packing[1]
             values = (unpacked - self.packing[1]) / self.packing[0]
-        return kernel_ready(values)
+        return values
 
-    def rate(self, step: Step) -> float:
-        """Samples a second, which must hold for the whole launch."""
-        rate = self._given_rate or self._stated_rate(step) or self._measured_rate(step)
+    def rate(self, step: Step, times: NDArray[Any] | None = None) -> float:
+        """Samples a second, which must hold for the whole launch. `times` are the step's."""
+        rate = self._given_rate or self._stated_rate(step) or self._measured_rate(step, times)
         self._rate = self._rate or rate
         if not math.isclose(rate, self._rate, rel_tol=_RATE_TOLERANCE):
             raise InvalidError(
@@ -141,59 +223,39 @@ class SourceSignal:
             )
         return self._rate
 
-    def start_time(self, step: Step) -> float:
-        """Of the step's first sample. `send` makes that the step's own, which saves a read."""
-        name = None if TOTAL_SAMPLES in step[self.name].attrs else self._time_variable(step)
-        if name is None or not step[name].shape[0]:
-            return step.time
-        seconds = seconds_or_default(step[name].units, is_float=step[name].dtype.kind == "f")
-        return step.time if seconds is None else float(step[name][0]) * float(seconds)
-
     def _stated_rate(self, step: Step) -> float | None:
-        stated = step[self.name].attrs.get(SAMPLE_RATE)
-        if stated is None:
+        if SAMPLE_RATE not in (attrs := step[self.name].attrs):
             return None
-        if not (isinstance(stated, numbers.Real) and 0 < float(stated) < math.inf):
+        stated = _number(attrs, SAMPLE_RATE)
+        if stated is None or stated <= 0:
             raise InvalidError(
-                f"The {SAMPLE_RATE} of {self.name} is {stated!r}, not a positive number of Hz. "
-                "Give --rate HZ."
+                f"The {SAMPLE_RATE} of {self.name} is {attrs[SAMPLE_RATE]!r}, not a positive "
+                "number of Hz. Give --rate HZ."
             )
         return float(stated)
 
-    def _measured_rate(self, step: Step) -> float:
-        if (name := self._time_variable(step)) is None:
+    def _measured_rate(self, step: Step, times: NDArray[Any] | None) -> float:
+        array = step[self.name]
+        if (clock := _clock(step, array, self._axis(step, array))) is None:
             raise InvalidError(
                 f"{self.name} has no {SAMPLE_RATE} attribute, and step {step.number} has no "
                 "variable named time with the time of each sample. Give --rate HZ."
             )
-        times = step[name]
-        seconds = seconds_or_default(times.units, is_float=times.dtype.kind == "f")
-        if seconds is None:
+        if (seconds := _seconds(clock)) is None:
             raise InvalidError(
-                f"The times in {name} have no known unit ({times.units!r}). Give --rate HZ."
+                f"The times in {clock.name} have no known unit ({clock.units!r}). Give --rate HZ."
             )
-        rate = None
+        times, rate = clock[...] if times is None else times, None
+        if self._rate and _keeps_to(times, self._rate * float(seconds)):
+            return self._rate
         with suppress(InvalidError):  # Its remedies are those of `send`.
-            rate = measure(Variable((name,), times[...]), name, seconds, None).rate
+            rate = measure(contents.Variable((clock.name,), times), clock.name, seconds, None).rate
         if rate is None:
             raise InvalidError(
                 f"The times of {self.name} are not evenly spaced in step {step.number}, and "
                 "spectra need that. Resample it, or give --rate HZ to treat them as even."
             )
         return rate
-
-    def _time_variable(self, step: Step) -> str | None:
-        array = step[self.name]
-        axis = self._split(step, self.name)[1]
-        called_time = [name for name in step if name.casefold() in _TIME_NAMES]
-        for name in (*called_time, array.dims[axis], *array.coords):
-            if name not in step or step[name].dtype.kind not in "iuf":
-                continue
-            times = step[name]
-            is_time = name in called_time or seconds_per(times.units or "") is not None
-            if is_time and times.shape == (array.shape[axis],):
-                return name
-        return None
 
     def _describes_channels(self, step: Step, name: str) -> bool:
         if name not in step:
@@ -219,4 +281,4 @@ class SourceSignal:
         for axis, dim in enumerate(self._dims):
             if self._describes_channels(step, dim):
                 axes[axis] = step[dim][...]
-        return ["/".join(map(to_text, parts)) or self.name for parts in product(*axes)]
+        return ["/".join(map(contents.to_text, parts)) or self.name for parts in product(*axes)]

@@ -32,7 +32,7 @@ def expected_steps(recipe: Recipe, first: Step) -> int | None:
             steps = getattr(run[recipe.signal.name], "steps", ())
             samples = min(len(steps) * per_step, samples or math.inf)
     if settings.time:
-        origin = float(np.nan_to_num(recipe.signal.start_time(first)))
+        origin = float(np.nan_to_num(recipe.signal.part(first).time))
         start, stop = ((time - origin) * recipe.source_rate for time in settings.time)
         samples = max(0, min(stop, samples or math.inf) - max(start, 0))
     if samples is None or math.isinf(samples):

@@ -47,7 +47,9 @@ class _Page:
         gaps = np.diff(self._starts)
         length = run["samples"][-1] / self._attrs["sample_rate"] if self._is_timed else 1
         width = np.median(gaps) if gaps.size else length or 1
-        self._ends = self._starts + np.append(np.where(gaps < 1.5 * width, gaps, width), width)
+        # The record may end within the last chunk.
+        last = min(width, length) if self._is_timed and length else width
+        self._ends = self._starts + np.append(np.where(gaps < 1.5 * width, gaps, width), last)
 
     def draw(self, figure: Figure) -> None:
         run = self._run

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from fluxline.analysis.drawing import drawing
 from fluxline.analysis.worker import Report
+from fluxline.outputs import saving
 from fluxline.reporting import counted
 
 _COLOURS = {
@@ -34,7 +35,7 @@ def save_timeline(reports: Sequence[Report], path: Path) -> None:
 
 
 def _save_table(reports: Sequence[Report], origin: float, path: Path) -> None:
-    with path.open("w", newline="") as file:
+    with saving(path) as partial, partial.open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["step", "worker", "stage", "start_s", "duration_s"])
         for report in reports:

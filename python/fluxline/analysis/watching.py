@@ -22,6 +22,7 @@ from fluxline.errors import (
     StorageError,
     UnreachableError,
 )
+from fluxline.outputs import prepare
 from fluxline.places import below, place
 from fluxline.reader import open_run
 from fluxline.reporting import Say, counted, silent
@@ -59,6 +60,7 @@ class _Watcher:
         """How each run stood at its last attempt. It is looked at again when that changes."""
         self._retries: dict[str, float] = {}
         self._problem: str | None = None
+        self._lister: _core.Source | None = None
         self._old: dict[str, State] | None = None
 
     def run(self) -> None:
@@ -81,7 +83,10 @@ class _Watcher:
     def _runs(self) -> dict[str, State]:
         """Those that have begun, the newest first."""
         try:
-            runs = json.loads(_core.Source(self._source, self._settings.invite).runs())
+            # Kept while it works, as a new connection to a far hub costs several round trips.
+            lister, self._lister = self._lister, None
+            lister = lister or _core.Source(self._source, self._settings.invite)
+            runs, self._lister = json.loads(lister.runs()), lister
         except (UnreachableError, NotFoundError, StorageError) as error:
             if self._problem != str(error):
                 self._say(f"Still watching: {error}")
@@ -141,5 +146,6 @@ class _Watcher:
             return True
         if results.state == "closed" and settings.summary and not settings.summary.exists():
             with suppress(NotFoundError):  # They were made without a summary in mind.
+                prepare(settings.summary)
                 save_summary(results, settings.summary)
         return results.state == "open" or (results.state == "failed" and source.state != "failed")

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fluxline.analysis.chunk import Chunk
-from fluxline.analysis.cutting import Piece, Span
+from fluxline.analysis.cutting import Span
 from fluxline.analysis.functions import FunctionError
 from fluxline.analysis.preprocessing import denoised
 from fluxline.analysis.recipe import Recipe, Setup
@@ -73,6 +73,8 @@ class Report:
     samples: int = 0
     windows: int = 0
     is_skipped: bool = False
+    dead_channels: int = 0
+    """Those that are NaN or constant, in the first step of a signal with no `bad` of its own."""
     stages: list[Stage] = field(default_factory=list)
 
     @contextmanager
@@ -103,7 +105,10 @@ _this_thread = threading.local()
 
 
 def run_task(assignment: Assignment, jobs: Sequence[Job]) -> list[Report]:
-    """Returns when the jobs' steps are on the target's disk. Running it twice is harmless."""
+    """Returns when the jobs' steps are on the target's disk. Running it twice is harmless.
+
+    The first stage of all is the opening of the writer, and the last is its closing.
+    """
     worker: _Worker | None = getattr(_this_thread, "worker", None)
     if worker is None or worker.assignment.token != assignment.token:
         worker = _this_thread.worker = _Worker(assignment)
@@ -136,10 +141,11 @@ class _Worker:
         with out:
             # Each writer's files have them, for readers that know nothing of launches.
             self._layout.put_statics(out)
+            described: dict[str, Form] = {}
             for job, report in zip(jobs, reports, strict=True):
                 variables = self._analyse(job, report)
                 with report.timing("write"):
-                    self._layout.put(out, variables, borrow=lends)
+                    _put(out, variables, described, borrow=lends)
                     out.end_step(step=job.step, time=job.time, previous=job.previous)
                     if lends:
                         out.flush()
@@ -160,6 +166,8 @@ class _Worker:
             with report.timing("prepare"):
                 chunk, found = self._prepare(job, span, stored)
             report.samples += chunk.samples
+            if job.previous is None and chunk.samples > 1 and not recipe.finds_bad_channels:
+                report.dead_channels = _dead_channels(chunk.stored)
             if self._settings.triage:
                 with report.timing("triage"):
                     score = self._score(chunk)
@@ -203,14 +211,10 @@ class _Worker:
         }
 
     def _read(self, span: Span) -> NDArray[Any]:
-        pieces = [self._read_piece(piece) for piece in span.pieces]
-        if not pieces:
-            return np.empty((len(self._labels), 0))
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
-
-    def _read_piece(self, piece: Piece) -> NDArray[Any]:
         """Waits for a hub that is away, as the coordinator's follower does."""
-        settings, begun = self._settings, time.monotonic()
+        if not span.pieces:
+            return np.empty((len(self._labels), 0))
+        settings, begun, is_late = self._settings, time.monotonic(), False
         while True:
             try:
                 if self._source is None:
@@ -218,10 +222,10 @@ class _Worker:
                     self._source = open_run(
                         settings.source, launch=launch, salvage=True, invite=settings.invite
                     )
-                if piece.step not in self._source.steps:
+                steps = self._source.steps
+                if is_late or not len(steps) or steps[-1] < span.pieces[-1].step:
                     self._source.refresh()
-                step = self._source.step(piece.step)
-                return self._recipe.signal.read(step, self._recipe.channels, *piece[1:])
+                return self._recipe.signal.read(self._source, span.pieces, self._recipe.channels)
             except (UnreachableError, NotFoundError) as error:
                 is_late = isinstance(error, NotFoundError)
                 patience = _LISTING_SECONDS * bool(self._source) if is_late else settings.timeout
@@ -282,6 +286,22 @@ class _Worker:
                     raise function.failure(chunk, f"the results have another {name}")
                 dims = function.dims or [f"{name}_dim{axis}" for axis in range(values.ndim)]
                 variables[name] = (values, Form(tuple(dims), function.units))
+
+
+def _put(out: Writer, variables: Variables, described: dict[str, Form], borrow: bool) -> None:
+    """A description holds until it is given again, and a put without one is much cheaper."""
+    for name, (values, form) in variables.items():
+        how: dict[str, Any] = {"borrow": True} if borrow else {}
+        if described.get(name) != form:
+            described[name] = form
+            attrs = {"long_name": form.long_name} if form.long_name else None
+            how |= {"dims": form.dims, "units": form.units, "attrs": attrs}
+        out.put(name, values, **how)
+
+
+def _dead_channels(stored: NDArray[Any]) -> int:
+    low, high = stored.min(axis=1), stored.max(axis=1)
+    return int(np.count_nonzero(~(np.isfinite(low) & np.isfinite(high) & (low < high))))
 
 
 def _stacked(job: Job, chunks: Sequence[Variables], length: int) -> Variables:

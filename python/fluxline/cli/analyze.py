@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fluxline.cli.display import printable, progress, say, size
+from fluxline.cli.display import RESUMABLE, on_interrupt, printable, progress, say, size
+from fluxline.cli.process import INTERRUPTED
 from fluxline.errors import InvalidError
 from fluxline.reporting import counted
 
 _GRACE_SECONDS = 3.0
-_INTERRUPTED = 130
 
 
 def analyze(
@@ -131,10 +131,10 @@ def analyze(
 def _quick_to_interrupt() -> Iterator[None]:
     """Python would wait at exit for workers that wait for a hub. A kill loses no written step."""
     try:
-        yield
+        with on_interrupt(RESUMABLE):
+            yield
     except KeyboardInterrupt:
-        say("Interrupted. The same command goes on from here.")
-        timer = threading.Timer(_GRACE_SECONDS, os._exit, [_INTERRUPTED])
+        timer = threading.Timer(_GRACE_SECONDS, os._exit, [INTERRUPTED])
         timer.daemon = True
         timer.start()
         raise

@@ -1,8 +1,6 @@
 """`fluxline demo`: the whole path on a synthetic shot, with no file and no set-up."""
 
-import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -10,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from fluxline.cli.display import printable, progress, table
-from fluxline.cli.watch import announce, wait_for_interrupt
+from fluxline.cli.display import on_interrupt, printable, progress, table
+from fluxline.cli.watch import announce, serve_until_interrupted
 
 if TYPE_CHECKING:
     from fluxline.analysis.mode import Mode
@@ -21,6 +19,7 @@ _WATCHED_PAUSE = 0.5
 """Seconds between chunks, for the eye to follow."""
 
 
+@on_interrupt()
 def demo(
     plot: Annotated[Path, Option(metavar="FILE", help="Where to save the plot.")] = Path(
         "fluxline-demo.png"
@@ -34,14 +33,16 @@ def demo(
     ] = False,
 ) -> None:
     """Stream a synthetic shot through a hub, analyse it live and plot its mode."""
+    import tempfile
+
     import fluxline
-    from fluxline.analysis import mode_plot
+    from fluxline import outputs
     from fluxline.analysis.mode import find_mode
     from fluxline.diagnostics.synthetic import SyntheticShot
     from fluxline.hub import Hub
     from fluxline.view.server import Viewer
 
-    mode_plot.check_path(plot)
+    outputs.prepare(outputs.check_ending(plot, outputs.PICTURES))
     shot = SyntheticShot()
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="fluxline-demo-"))
@@ -53,13 +54,12 @@ def demo(
             announce(viewer, {"run": "maps", "channel": str(shot.reference_channel)})
         print(
             f"Streaming {shot.rows} x {shot.columns} channels at {shot.rate / 1e3:g} kHz in "
-            f"{shot.chunks} chunks, and analysing each as it arrives.",
-            flush=True,
+            f"{shot.chunks} chunks, and analysing each as it arrives."
         )
         _stream_and_analyze(shot, hub.url, invite, watch)
         _report(shot, find_mode(fluxline.open(f"{hub.url}/spectra", invite=invite)), plot, keep)
         if watch:
-            wait_for_interrupt()
+            serve_until_interrupted()
 
 
 def _report(shot: "SyntheticShot", mode: "Mode", plot: Path, keep: Path | None) -> None:
@@ -80,6 +80,8 @@ def _report(shot: "SyntheticShot", mode: "Mode", plot: Path, keep: Path | None) 
 
 
 def _stream_and_analyze(shot: "SyntheticShot", hub: str, invite: Path, is_watched: bool) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
     from fluxline import Writer
     from fluxline.analysis import analyze
 

@@ -7,13 +7,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fluxline.cli.display import printable, progress
+from fluxline.cli.display import on_interrupt, printable, progress
 from fluxline.cli.watch import Link
 from fluxline.errors import ConflictError, InvalidError, NotFoundError
+from fluxline.reporting import counted
 
 _SIDES = range(320, 8193, 2)
 
 
+@on_interrupt()
 def render(
     target: Annotated[str, Argument(help="A run, or a file; here or on a hub.")],
     folder: Annotated[Path, Argument(help="Where to put the frames.")],
@@ -40,6 +42,7 @@ def render(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace frames and movie.")] = False,
 ) -> None:
     """Draw a PNG frame for each step, live or afterwards, and join them into a movie."""
+    from fluxline.outputs import prepare, saving
     from fluxline.view import movies
     from fluxline.view.frames import Frames, Steps
     from fluxline.view.settings import AT, View, link_keys
@@ -52,7 +55,7 @@ def render(
         keys[AT + dim.strip()] = index
     if not all(map(math.isfinite, [*(level or []), fps])):
         raise InvalidError("--level and --fps take finite numbers.")
-    frames = Frames(target, View.of(keys), _pixels(size), level or (), rescale)
+    settings, pixels = View.of(keys), _pixels(size)
     if movie:
         movies.check_path(movie)
     earlier = [
@@ -60,25 +63,27 @@ def render(
     ]
     if not overwrite and (found := [*earlier, *([movie] if movie and movie.exists() else [])]):
         raise ConflictError(f"{found[0]} exists. Choose another place, or give --overwrite.")
-    for place in (folder, *([movie.parent] if movie else [])):
-        place.mkdir(parents=True, exist_ok=True)
+    frames = Frames(target, settings, pixels, level or (), rescale, timeout)
+    for path in filter(None, [folder / "frame.png", movie]):
+        prepare(path)
 
     made: list[tuple[int, Path]] = []
     try:
         with progress("Drawing frames", in_bytes=False) as advance:
-            for number, png in frames.of(Steps(first, last, every, follow, timeout)):
+            for number, png in frames.of(Steps(first, last, every, follow)):
                 while made and made[-1][0] >= (number or 0):
                     earlier.append(made.pop()[1])
                 while earlier:
                     earlier.pop().unlink()
                 path = folder / ("frame.png" if number is None else f"frame-{number:010}.png")
-                path.write_bytes(png)
+                with saving(path) as partial:
+                    partial.write_bytes(png)
                 made.append((number or 0, path))
                 advance(len(made), None)
     finally:
         # However a live run ends, the movie of what was drawn is worth having.
         if made:
-            print(f"Wrote {len(made)} frames to {printable(folder)}.")
+            print(f"Wrote {counted(len(made), 'frame')} to {printable(folder)}.")
         if made and movie:
             movies.save([path for _, path in made], movie, fps)
             print(f"Wrote {printable(movie)}.")

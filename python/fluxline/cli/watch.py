@@ -1,11 +1,11 @@
 """`fluxline watch`: live pictures in the browser."""
 
-import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+from fluxline.cli.display import say, wait_for_interrupt
 
 if TYPE_CHECKING:
     from fluxline.view.server import Viewer
@@ -30,16 +30,17 @@ def watch(
     View.of(keys := link_keys(view))
     with Viewer(target, port) as viewer:
         announce(viewer, keys, browser)
-        wait_for_interrupt()
+        if problem := viewer.problem():
+            say(problem)
+        serve_until_interrupted()
 
 
 def announce(viewer: "Viewer", view: Mapping[str, str], browser: bool = True) -> None:
-    print(f"Watch at {viewer.link(view)}", flush=True)
+    print(f"Watch at {viewer.link(view)}")
     if browser:
         viewer.open_browser(view)
 
 
-def wait_for_interrupt() -> None:
-    with suppress(KeyboardInterrupt):
-        print("The link holds a key: keep it to yourself. Press Ctrl-C to stop.", flush=True)
-        threading.Event().wait()
+def serve_until_interrupted() -> None:
+    print("The link holds a key: keep it to yourself. Press Ctrl-C to stop.")
+    wait_for_interrupt()

@@ -39,10 +39,6 @@ def scene_of(opened: Run | File, view: View, memo: dict[Any, Any]) -> Scene:
     return RunScene(opened, view, memo) if isinstance(opened, Run) else FileScene(opened, memo)
 
 
-def below(target: str, path: str) -> str:
-    return f"{target.rstrip('/')}/{path}" if path else target
-
-
 def short_name(target: str, path: str) -> str:
     return path or os.path.basename(os.path.abspath(target))
 
@@ -116,6 +112,7 @@ class Listing:
     def __init__(self, target: str, invite: Path | None) -> None:
         self._target, self._invite = target, invite
         self._lock = threading.Lock()
+        self._source: _core.Source | None = None
         self._due = 0.0
         self._latest: dict[str, Any] = {}
         self._earlier: dict[str, list[tuple[float, int, int]]] = {}
@@ -127,7 +124,8 @@ class Listing:
                     self._latest = {"items": self._items()}
                 except (FluxlineError, OSError) as error:
                     self._latest = {"items": [], "message": explain(error)}
-                self._due = time.monotonic() + max(_IDLE_PAUSE, 10 * (time.monotonic() - begun))
+                # A short shot must not pass unseen, so even a costly list has half of the time.
+                self._due = time.monotonic() + max(_IDLE_PAUSE, time.monotonic() - begun)
                 if "message" in self._latest:
                     self._due = 0
             return self._latest
@@ -137,7 +135,9 @@ class Listing:
         # A file or a tree cannot be listed. If the fault is another, opening it below tells.
         unlisted = (NotFoundError, DeniedError, StorageError)
         with suppress(*unlisted):
-            runs = json.loads(_core.Source(self._target, self._invite).runs())
+            # Kept while it works, as a new connection to a far hub costs several round trips.
+            source, self._source = self._source or _core.Source(self._target, self._invite), None
+            runs, self._source = json.loads(source.runs()), source
         with suppress(*unlisted):
             files = list_files(self._target, self._invite)
         now = time.monotonic()

@@ -30,7 +30,6 @@ class Steps:
     last: int | None = None
     every: int = 1
     follows: bool = True
-    timeout: float | None = None
 
 
 class Frames:
@@ -41,10 +40,21 @@ class Frames:
         size: tuple[int, int],
         levels: Sequence[float] = (),
         rescales: bool = False,
+        timeout: float | None = None,
     ) -> None:
-        """Unless it `rescales`, the scales only ever widen, so that frames can be compared."""
+        """Unless it `rescales`, the scales only ever widen, so that frames can be compared.
+
+        With a `timeout`, it waits that long for each step, the run's first included.
+        """
+        try:
+            self._opened: Run | File = fluxline.open(target)
+        except NotFoundError:
+            if timeout is None:
+                raise
+            next(fluxline.follow(target, timeout=timeout), None)
+            self._opened = fluxline.open(target)
         self._target, self._view, self._size, self._levels = target, view, size, levels
-        self._rescales = rescales
+        self._rescales, self._timeout = rescales, timeout
         self._memo: dict[Any, Any] = {}
         self._scales: dict[tuple[int, str, str], Scale] = {}
 
@@ -53,13 +63,7 @@ class Frames:
 
         A file gives one frame, without a number.
         """
-        try:
-            opened = fluxline.open(self._target)
-        except NotFoundError:
-            if steps.timeout is None:
-                raise
-            next(fluxline.follow(self._target, timeout=steps.timeout), None)
-            opened = fluxline.open(self._target)
+        opened = self._opened
         if isinstance(opened, File):
             yield None, self._png(opened, None)
             return
@@ -77,7 +81,7 @@ class Frames:
         if not steps.follows or run.state != "open":
             yield from map(run.step, _between(run.steps, steps).tolist())
             return
-        for step in fluxline.follow(self._target, steps.first, timeout=steps.timeout):
+        for step in fluxline.follow(self._target, steps.first, timeout=self._timeout):
             if steps.last is not None and step.number > steps.last:
                 return
             if step.number not in run.steps or run.step(step.number).launch != step.launch:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from fluxline.errors import UnreachableError
+from fluxline.places import below
 from fluxline.trees.queries import as_text
 from fluxline.values import Path
 from fluxline.view import plots
-from fluxline.view.feeds import Feed, Listing, below, explain, short_name
+from fluxline.view.feeds import Feed, Listing, explain, short_name
 from fluxline.view.pictures import Picture, Trace, plain
 from fluxline.view.request import Request
 from fluxline.view.scenes import RunScene
@@ -28,15 +29,18 @@ _MOST_ATTRS = 100
 
 class Replies:
     def __init__(self, target: str, invite: Path | None) -> None:
-        self._target = target
+        self._target, self._invite = target, invite
         self.listing = Listing(target, invite)
-        self.feed = lru_cache(maxsize=32)(lambda path: Feed(below(target, path), invite))
+        self.feed = lru_cache(maxsize=32)(self._new_feed)
         # Matplotlib is not made for threads, and keeps its fonts for each.
         self._drawer = ThreadPoolExecutor(1, "fluxline-draw")
         # It is also slow to import, which can go on while the browser starts.
         self._drawing = self._drawer.submit(importlib.import_module, "fluxline.view.drawing")
         self._lock = threading.Lock()
         self._recent: dict[object, tuple[float, Future[bytes]]] = {}
+
+    def _new_feed(self, path: str) -> Feed:
+        return Feed(below(self._target.rstrip("/"), path) if path else self._target, self._invite)
 
     def close(self) -> None:
         self._drawer.shutdown(cancel_futures=True)

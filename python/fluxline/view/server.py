@@ -11,8 +11,9 @@ import webbrowser
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
+from socketserver import ThreadingTCPServer
 from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -50,13 +51,20 @@ class Viewer:
         try:
             self._server = _Server(("127.0.0.1", port), _Handler)
         except OSError as error:
-            raise InvalidError(f"Port {port} cannot be used: {error.strerror}.") from None
+            remedy = "Choose another, or leave --port out."
+            raise InvalidError(f"Port {port} cannot be used: {error.strerror}. {remedy}") from None
         self._server.target = os.fspath(target)
         self._server.replies = Replies(self._server.target, invite)
         self.key = self._server.key = secrets.token_urlsafe(24)
-        self.address = f"http://127.0.0.1:{self._server.server_port}/"
+        self.address = f"http://127.0.0.1:{self._server.server_address[1]}/"
         self._private = tempfile.TemporaryDirectory(prefix="fluxline-watch-")
         threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True).start()
+
+    def problem(self) -> str | None:
+        """Why there is nothing to show yet, if there is not."""
+        listing = self._server.replies.listing.current()
+        nothing = f"There are no runs or files at {self._server.target} yet. Check the path."
+        return None if listing["items"] else str(listing.get("message", nothing))
 
     def link(self, view: Mapping[str, str] | None = None) -> str:
         """The key follows the `#`, which a browser sends to nobody."""
@@ -84,7 +92,10 @@ class Viewer:
         self.stop()
 
 
-class _Server(ThreadingHTTPServer):
+class _Server(ThreadingTCPServer):
+    """`HTTPServer` would look up this machine's name, which can take a Mac half a minute."""
+
+    allow_reuse_address = daemon_threads = True
     request_queue_size = 128
     target: str
     key: str

@@ -106,6 +106,14 @@ class _Against:
         values[self.partners] = signs * variable[self.rows, column]
         return values
 
+    def clearest_band(self) -> int:
+        """The one in which the other channels cohere most with this."""
+        if not self.has("coherence"):
+            return 0
+        variable = self._scene.step[self.kind + "coherence"]
+        values = variable[...] if self.kind == "map_" else variable[self.rows]
+        return int(np.nansum(values, axis=0).argmax())
+
     def mean_coherence(self) -> Floats | None:
         """Over the good partners, at each frequency."""
         rows = self.rows[(self.partners != self.chosen) & ~self.grid.bad[self.partners]]
@@ -129,7 +137,7 @@ def spectra(request: Request, _: Field) -> list[Panel]:
     own = scene.field("spectrogram") if "spectrogram" in scene.step else None
 
     if against.kind:
-        column = request.cut(scene.field("band_edges").axis("band"), 0)
+        column = request.cut(scene.field("band_edges").axis("band"), against.clearest_band())
         first, last = np.searchsorted(hertz, scene.field("band_edges").values()[column])
         band = range(first, min(last + 1, len(hertz)))
         request.cuts.append(
@@ -198,6 +206,14 @@ def _column(wanted: float | None, hertz: Floats, guide: Floats | None) -> int:
     return first + (0 if guide is None else int(np.nan_to_num(guide[first:]).argmax()))
 
 
+def _at_middles(steps: Axis, scene: RunScene) -> Axis:
+    """A step's time is that of its first sample, but its spectrum is of all of them."""
+    gaps = np.diff(scene.run.times)
+    if steps.title != "time" or not (gaps.size and (half := np.median(gaps) / 2) > 0):
+        return steps
+    return replace(steps, scale=lambda indices: steps.places(indices) + half)
+
+
 def _spectrogram(
     request: Request,
     scene: RunScene,
@@ -220,7 +236,7 @@ def _spectrogram(
         row = int(against.rows[nearest])
     history = scene.history(name)
     assert history is not None
-    history.axes[2] = frequency
+    history.axes[0], history.axes[2] = _at_middles(history.axes[0], scene), frequency
     key = [history.axes[0].within(request.view.xlim), row, frequency.within(request.view.ylim)]
     panel = raster_panel(request, history, key, (STEP, "frequency"), cell, name != "coherence")  # type: ignore[arg-type]
     assert panel.colour is not None
