@@ -118,3 +118,43 @@ def test_damage_met_while_reading(path):
         file.seek(offset)
         file.write(bytes(50))
     assert "damaged" in refusal(path, FluxlineError, rate=1)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "words"),
+    [
+        ("parts.h5", "whole", None),
+        (".", "own", None),
+        ("parts.h5", "renamed", "parts.h5 (renamed)"),
+        (".", "gone", ". (gone)"),
+        ("parts.h5", "short", "parts.h5 (short)"),
+        ("parts.h5", "nested", "lost.h5 (x)"),
+        (".", "v", "among its own sources"),
+    ],
+)
+def test_a_virtual_dataset_is_never_filled_in(path, file, name, words):
+    def define(group, name, *source):
+        layout = h5py.VirtualLayout((100,), "f4")
+        layout[:] = h5py.VirtualSource(*source, shape=(2000,))[:100]
+        group.create_virtual_dataset(name, layout)
+
+    with h5py.File(path.with_name("parts.h5"), "w") as parts:
+        parts["whole"], parts["short"] = DATA[0], DATA[0, :50]
+        define(parts, "nested", "lost.h5", "x")
+    with h5py.File(path, "w") as shot:
+        shot["own"] = DATA[0]
+        define(shot, "v", file, name)
+    if words:
+        assert words in refusal(path, signals=["v"], rate=1)
+    else:
+        assert_array_equal(read_all(path, signals=["v"], rate=1)[2]["v"], DATA[0, :100])
+
+
+def test_raw_values_must_be_whole(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("v", (2000,), "f4", external=[("v.raw", 0, h5py.h5f.UNLIMITED)])
+    DATA[0].tofile(path.with_name("v.raw"))
+    assert_array_equal(read_all(path, rate=1)[2]["v"], DATA[0])
+    DATA[0, :-1].tofile(path.with_name("v.raw"))
+    assert "v.raw, which is missing or short" in refusal(path, rate=1)

@@ -6,6 +6,8 @@ use fluxline_model::{Result, error, fail, names::RunPath};
 use hyper::http::uri::Authority;
 use percent_encoding::percent_decode_str;
 
+use crate::typed;
+
 pub const DEFAULT_PORT: u16 = 7433;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,7 +20,7 @@ pub struct Address {
 
 impl Address {
     pub fn parse(url: &str) -> Result<Self> {
-        let url = url.trim();
+        let url = typed::trim(url);
         let Some((_, rest)) = url.split_once("://").filter(|s| s.0.eq_ignore_ascii_case("https"))
         else {
             fail!(Invalid, "{url:?} is not a hub's address; write it as https://host:port/run");

@@ -2,16 +2,19 @@
 
 use std::{
     cmp::Reverse,
-    env, fs,
+    env,
+    ffi::OsStr,
+    fs,
     path::{Path, PathBuf},
 };
 
-use fluxline_model::{OnPath, Result, error, fail, names::RunPath};
+use fluxline_model::{Result, error, fail, names::RunPath};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     secret::write_private,
     tokens::{Access, token_id},
+    typed,
 };
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,7 +35,7 @@ pub struct Invite {
 
 impl Invite {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = fs::read_to_string(path).on("read the invite", path)?;
+        let fields = typed::read_toml(path, "an invite")?;
         let malformed = |cause: &str| {
             error!(
                 Invalid,
@@ -40,14 +43,23 @@ impl Invite {
                 path.display()
             )
         };
-        // Only the message: the parser's full report would quote the token.
-        let mut invite: Self = toml::from_str(&text).map_err(|cause| malformed(cause.message()))?;
-        let tidy = |text: &str| text.trim().to_ascii_lowercase();
+        // A message about a wrong type would quote the value.
+        if fields.get("token").is_some_and(|token| !token.is_str()) {
+            return Err(malformed("its token is malformed"));
+        }
+        let mut invite: Self =
+            fields.try_into().map_err(|cause: toml::de::Error| malformed(cause.message()))?;
+        // A mail program may break a long value with a space.
+        let tidy = |text: &str| text.replace(char::is_whitespace, "").to_ascii_lowercase();
         invite.token = tidy(&invite.token);
         invite.host = invite.host.as_deref().map(tidy);
         invite.fingerprint = invite.fingerprint.map(|print| tidy(&print).replace(':', ""));
         if invite.fingerprint.is_none() && invite.host.is_none() {
             return Err(malformed("it has no fingerprint"));
+        }
+        let is_sha256 = |print: &str| hex::decode(print).is_ok_and(|bytes| bytes.len() == 32);
+        if !invite.fingerprint.as_deref().is_none_or(is_sha256) {
+            return Err(malformed("its fingerprint is not 64 hexadecimal digits"));
         }
         if invite.token.is_empty() || !invite.token.bytes().all(|c| c.is_ascii_alphanumeric()) {
             return Err(malformed("its token is malformed"));
@@ -74,13 +86,22 @@ impl Invite {
 
     /// Those that `FLUXLINE_INVITE` lists or, without it, those remembered, newest first.
     pub fn available() -> Result<Vec<Self>> {
-        let paths: Vec<_> = match env::var_os("FLUXLINE_INVITE").filter(|list| !list.is_empty()) {
-            Some(list) => env::split_paths(&list).collect(),
+        let paths: Vec<_> = match typed::variable("FLUXLINE_INVITE") {
+            Some(list) => env::split_paths(&list)
+                .map(|path| typed::trim_path(path.into()))
+                .filter(|path| !path.is_empty())
+                .map(PathBuf::from)
+                .collect(),
             None => {
                 let entries = logins().and_then(|folder| fs::read_dir(folder).ok());
                 let mut paths: Vec<_> =
                     entries.into_iter().flatten().flatten().map(|e| e.path()).collect();
-                paths.retain(|path| path.extension().is_some_and(|ending| ending == "toml"));
+                // macOS leaves hidden twins of files on network shares.
+                let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+                paths.retain(|path| {
+                    path.extension().is_some_and(|ending| ending == "toml")
+                        && !path.file_name().is_some_and(is_hidden)
+                });
                 paths.sort_by_cached_key(|path| {
                     Reverse(path.metadata().and_then(|m| m.modified()).ok())
                 });

@@ -84,7 +84,7 @@ def _format_of(path: Path, table: TableOptions) -> Format | None:
             if candidate.recognises(file):
                 return candidate
         file.seek(0)
-        if table.encoding != TableOptions.encoding or b"\0" not in file.read(_TEXT_PROBE_BYTES):
+        if table.encoding != TableOptions.encoding or b"\0" not in file.readline(_TEXT_PROBE_BYTES):
             return None
     names = ", ".join(candidate.name for candidate in FORMATS)
     raise InvalidError(

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import hdf5plugin  # noqa: F401  Registers the filters that h5py lacks.
 import numpy as np
 from numpy.typing import NDArray
 
 from fluxline.sources.contents import Attribute, Contents, Location, Variable, to_attribute, to_text
+from fluxline.sources.obstacles import obstacle as obstacle
 
 # These tie objects of one file together, and would mislead readers of another.
 _STRUCTURAL_ATTRS = {
@@ -166,33 +166,4 @@ def _foreign_type(dataset: h5py.Dataset) -> str | None:
         dataset.id.get_type().dtype  # noqa: B018
     except (TypeError, ValueError):
         return "its type has no equivalent in NumPy: save it as plain numbers"
-    return None
-
-
-def obstacle(dataset: h5py.Dataset) -> str | None:
-    """Why its values cannot be read, and the remedy."""
-    return _missing_filter(dataset) or _missing_source(dataset)
-
-
-def _missing_filter(dataset: h5py.Dataset) -> str | None:
-    creation = dataset.id.get_create_plist()
-    for code, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
-        if not h5py.h5z.filter_avail(code):
-            label = f"{code} {to_text(name)}".strip()
-            return f"it needs HDF5 filter {label}: set HDF5_PLUGIN_PATH to that plugin's folder"
-    return None
-
-
-def _missing_source(dataset: h5py.Dataset) -> str | None:
-    """HDF5 itself would give fill values for it, without a word."""
-    if not dataset.is_virtual:
-        return None
-    folder = Path(dataset.file.filename).parent
-    for source in dataset.virtual_sources():
-        file = Path(source.file_name)
-        # "." is this file; "%" makes a pattern, which stands for the files that exist.
-        if "%" not in source.file_name and not any(
-            place.exists() for place in (file, folder / file, folder / file.name)
-        ):
-            return f"it is a virtual dataset over {file}, which must be restored"
     return None

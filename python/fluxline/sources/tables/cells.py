@@ -10,7 +10,11 @@ MISSING = (
     *("", "-", "--", "---", "NaN", "nan", "NAN", "-nan", "NA", "N/A", "n/a", "null", "NULL"),
     *("#N/A", "#NV"),  # The second is the first in a German spreadsheet.
 )
-DATE = re.compile(r"(\d{1,4})([-/. ])(\d{1,2}|[A-Za-z]{3})\2(\d{1,4})(?:(?:T|,? +)(\d\d?:.*))?")
+ZONE = r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
+DATE = re.compile(
+    r"(\d{1,4})([-/. ])(\d{1,2}|[A-Za-z]{3})\2(\d{1,4})"
+    rf"(?:(?:T|,? +)(\d\d?:[\d:]+(?:[.,]\d+)?(?: *[AaPp][Mm]|{ZONE})?))?"
+)
 CLOCK = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) *(?:([AaPp])[Mm])?")
 
 _INFINITY = re.compile(r"[-+−]?(?:∞|inf(?:inity)?)", re.IGNORECASE)

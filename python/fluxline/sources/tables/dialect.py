@@ -114,8 +114,8 @@ def find_separator(sample: Sequence[Block]) -> str:
     spaced = scores.pop(SPACE)
     best = max(scores, key=scores.__getitem__)
     # Spaces also stand within cells, as in a date with its time.
-    values, clean = scores[best]
-    return SPACE if spaced[0] > values and (spaced[1] > clean or not values) else best
+    values, text = scores[best]
+    return SPACE if spaced[0] > values and (not values or (text and not spaced[1])) else best
 
 
 def find_notation(body: Iterable[Block], separator: str, others: Iterable[Row]) -> Notation:

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from fluxline.sources.tables.cells import CLOCK, DATE, LineError, quoted
+from fluxline.sources.tables.cells import CLOCK, DATE, ZONE, LineError, quoted
 
 NOT_A_TIME = np.iinfo(np.int64).min
 NANOSECONDS_A_DAY = 86_400 * 10**9
@@ -58,7 +58,7 @@ def nanoseconds(cells: Sequence[str], order: str) -> NDArray[np.int64]:
 
 
 def has_zone(cell: str) -> bool:
-    return bool(re.search(r":\d\d([.,]\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$", cell))
+    return bool(re.search(rf":\d\d([.,]\d+)?{ZONE}$", cell))
 
 
 def _as_iso(cell: str, order: str) -> str:
@@ -71,7 +71,7 @@ def _as_iso(cell: str, order: str) -> str:
     if clock := CLOCK.fullmatch(time):
         hour = int(clock[1]) % 12 + 12 * (clock[3] in "Pp") if clock[3] else int(clock[1])
         time = f"{hour:02}{clock[2]}"
-    return f"{day}T{time.replace(',', '.')}"
+    return f"{day}T{time.replace(',', '.').replace('UTC', 'Z')}"
 
 
 @lru_cache(maxsize=16)

@@ -159,7 +159,7 @@ class Parser:
                 return np.array(numbers, np.int64 if is_whole else np.float64)
             at = numbers.index(None)
             expected = f"plain number with the decimal mark {self.notation.mark!r}"
-        remedy = "Correct it or delete the row" + ("" if column.is_time else ", or empty the cell")
+        remedy = "Correct it, or " + ("delete the row" if column.is_time else "write NaN")
         raise LineError(
             data[at].line,
             f"{quoted(cells[at])} in column {column.name} is no {expected}. {remedy}.",
