@@ -46,7 +46,7 @@ def test_damaged_values_are_named_and_the_rest_still_reads(place, cli, tmp_path,
     assert all(np.array_equal(run["phi"][step], values(step, size)) for step in (0, 2))
     assert run["density"][:].tolist() == [0, 1, 2]
     said = problems(cli, target)
-    assert 'step 1, "phi"' in said and "density" not in said and "step 2" not in said
+    assert '"phi" at step 1' in said and "density" not in said and "step 2" not in said
     assert cli("export", target, tmp_path / "all.h5", check=False).returncode == 1
     assert not (tmp_path / "all.h5").exists()
 

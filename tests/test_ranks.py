@@ -2,6 +2,9 @@
 
 import itertools
 import resource
+import subprocess
+import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -213,3 +216,23 @@ def test_a_child_can_write_while_its_parent_does(tmp_path):
     assert program.wait(120) == 0
     assert fluxline.open(tmp_path / "parent")["v199"][:, 0].tolist() == list(range(12))
     assert [fluxline.open(tmp_path / f"child{n}")["n"][0] for n in range(12)] == list(range(12))
+
+
+def test_opening_fails_on_every_rank_or_none(tmp_path):
+    if not (mpiexec := Path(sys.executable).with_name("mpiexec")).exists():
+        pytest.skip("mpiexec, from the package mpich, is absent")
+    program = """if True:
+        import sys, fluxline
+        from mpi4py.MPI import COMM_WORLD as comm
+        try:
+            fluxline.Writer(sys.argv[1], comm=comm, buffer="1 MB" if comm.rank == 0 else "lots")
+        except fluxline.errors.InvalidError as error:
+            sys.stdout.write(f"{error}\\n")
+        with fluxline.Writer(sys.argv[1], comm=comm) as out:
+            out.put("x", [comm.rank], append=True)
+            out.end_step()
+    """
+    command = [mpiexec, "-n", "2", sys.executable, "-c", program, tmp_path / "run"]
+    said = subprocess.run(command, capture_output=True, text=True, timeout=100, check=True).stdout
+    assert said.count('rank 1: buffer = "lots"') == 2
+    assert fluxline.open(tmp_path / "run")["x"][...].tolist() == [[0, 1]]

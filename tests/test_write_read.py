@@ -8,6 +8,7 @@ from hypothesis.extra import numpy as arrays
 
 import fluxline
 from fluxline.errors import ConflictError, InvalidError, NotFoundError
+from processes import python
 from samples import VALUES, assert_same
 
 
@@ -254,3 +255,32 @@ def test_options_come_from_a_file_and_the_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("FLUXLINE_RATE_LIMIT", "100 Mb/s")
     with pytest.raises(InvalidError, match="FLUXLINE_RATE_LIMIT"):
         fluxline.Writer(tmp_path / "run")
+
+
+def test_a_data_array_brings_its_dims_and_units(tmp_path):
+    import xarray
+
+    labelled = xarray.DataArray(np.eye(2), dims=("r", "z"), attrs={"units": "V"})
+    with fluxline.Writer(tmp_path / "run") as out:
+        out.put("own", labelled)
+        out.put("given", labelled, dims="a, b", units="mV")
+        out.end_step()
+        out.put("given", labelled)
+        out.end_step()
+    run = fluxline.open(tmp_path / "run")
+    assert (run["own"].dims, run["own"].units) == (("step", "r", "z"), "V")
+    assert (run["given"].dims, run["given"].units) == (("step", "a", "b"), "mV")
+
+
+def test_settings_for_the_programs_own_hdf5_stay_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("HDF5_DRIVER", "split")
+    monkeypatch.setenv("HDF5_VOL_CONNECTOR", "async under_vol=0")
+    program = """
+        import os
+        with fluxline.Writer(sys.argv[1]) as out:
+            out.put("x", 7)
+            out.end_step()
+        sys.exit(os.system('test "$HDF5_DRIVER" = split'))
+    """
+    assert python(program, tmp_path / "run").wait(60) == 0
+    assert list(tmp_path.glob("run/*/*.h5")) and fluxline.open(tmp_path / "run")["x"][0] == 7

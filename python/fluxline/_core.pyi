@@ -18,10 +18,12 @@ _Progress = Callable[[int, int], object]
 Placed = tuple[Field, str, int]
 
 def new_launch_name() -> str: ...
+def seal_orphans(run: Path) -> tuple[int, int]: ...
 
 class Writer:
     launch: str
     last_step: int | None
+    is_inherited: bool
     def __init__(
         self,
         target: str,

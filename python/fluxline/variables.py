@@ -203,6 +203,8 @@ class Variable:
         return self.shape
 
     def __getitem__(self, key: Any) -> Any:
+        if key is Ellipsis:
+            return self.read([*map(range, self._shape_for(key))])
         picks, rest = split(key, self._shape_for(key))
         return self.read(picks)[rest]
 

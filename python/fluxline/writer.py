@@ -4,8 +4,8 @@ import atexit
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import wraps
 from types import TracebackType
@@ -105,30 +105,53 @@ class Writer:
             launch = comm.bcast(launch or _core.new_launch_name(), root=0)
         # A batch system's job id makes a good name.
         launch = None if launch is None else str(launch)
-        options = option_texts(
-            buffer=buffer,
-            spool=None if spool is True else spool,
-            spool_limit=spool_limit,
-            rate_limit=rate_limit,
-            connections=connections,
-            compression=compression,
-            agent=None if agent is True else agent,
-            keep=keep,
-            stagger=stagger,
-            disk_rate=disk_rate,
-            reduce=reduce,
-            copy=None if copy is True else copy,
-            copy_reduce=copy_reduce,
-        )
-        seat = (count(rank, "rank", 2**32), count(ranks, "ranks", 2**32))
-        identity = (*seat, launch, resume, bool(shared))
-        self._writer = _core.Writer(
-            os.fspath(target), identity, storable_attrs(attrs or {}), options, invite
-        )
         self._resumable, self._shared = resume is not None, shared
         self._attrs: dict[str, tuple[list[tuple[str, Storable]], ...]] = {}
-        self._process = os.getpid()
+        self._described: set[str] = set()
+        with self._on_all_ranks(comm):
+            options = option_texts(
+                buffer=buffer,
+                spool=None if spool is True else spool,
+                spool_limit=spool_limit,
+                rate_limit=rate_limit,
+                connections=connections,
+                compression=compression,
+                agent=None if agent is True else agent,
+                keep=keep,
+                stagger=stagger,
+                disk_rate=disk_rate,
+                reduce=reduce,
+                copy=None if copy is True else copy,
+                copy_reduce=copy_reduce,
+            )
+            seat = (count(rank, "rank", 2**32), count(ranks, "ranks", 2**32))
+            identity = (*seat, launch, resume, bool(shared))
+            self._writer = _core.Writer(
+                os.fspath(target), identity, storable_attrs(attrs or {}), options, invite
+            )
         _unclosed.add(self)
+
+    @contextmanager
+    def _on_all_ranks(self, comm: Any) -> Iterator[None]:
+        """Fails on every rank or none: the others would wait for ever in their next collective."""
+        if comm is None:
+            yield
+            return
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+        own = comm.Get_size() if failure is None else comm.Get_rank()
+        first = comm.allreduce(own, op=min)
+        if first == comm.Get_size():
+            return
+        if failure is None:
+            with suppress(FluxlineError):
+                self._writer.close("failed", True, _HURRIED_CLOSE)
+        kind = type(failure) if isinstance(failure, FluxlineError) else InvalidError
+        kind, message = comm.bcast((kind, str(failure)), root=first)
+        raise kind(f"rank {first}: {message}") from failure
 
     @_quick_when_plain
     def put(
@@ -149,20 +172,26 @@ class Writer:
     ) -> None:
         """Adds a variable to the current step. The array may be changed as soon as this returns.
 
-        A description holds for later puts of the same name until it is given again. A `static`
-        variable is stored once and belongs to every step from here on. A rank puts its block of
-        a global array with that array's `shape` and the block's `start`, or can `append` it along
-        the first axis. If `borrow`, nothing is copied: leave the array unchanged until `flush()`.
+        A description holds for later puts of the same name until it is given again; the first
+        takes an `xarray.DataArray`'s dims and units. A `static` variable is stored once and
+        belongs to every step from here on. A rank puts its block of a global array with that
+        array's `shape` and the block's `start`, or can `append` it along the first axis. If
+        `borrow`, nothing is copied: leave the array unchanged until `flush()`.
         """
         if type(value) is np.ndarray and value.dtype.kind in "fiucb":
             array = (value, False)
         else:
             array = storable(value, repr(name), pad_text=not static)
+            if hasattr(value, "dims") and str(name) not in self._described:
+                dims, units = _labels(value, dims, units)
         described = within = None
         if not (dims is coords is cells is units is None and static is None and attrs is None):
             given = (
                 None if attrs is None and cells is None else self._attributes(name, attrs, cells)
             )
+            if isinstance(dims, str) and array[0].ndim > 1:
+                dims = [dim.strip() for dim in dims.split(",")]
+            self._described.add(str(name))
             described = (_names(dims), units, _names(coords), static, given)
         if not (shape is start is None):
             if shape is None or start is None or append:
@@ -282,6 +311,20 @@ def _names(names: Sequence[str] | None) -> Sequence[str] | None:
     return (names,) if isinstance(names, str) else names
 
 
+def _labels(
+    value: Any, dims: Sequence[str] | None, units: str | None
+) -> tuple[Sequence[str] | None, str | None]:
+    """An `xarray.DataArray`'s own, where the caller gives none."""
+    xarray = sys.modules.get("xarray")
+    if xarray is None or not isinstance(value, xarray.DataArray):
+        return dims, units
+    own = value.attrs.get("units")
+    return (
+        [str(dim) for dim in value.dims] if dims is None else dims,
+        own if units is None and isinstance(own, str) else units,
+    )
+
+
 def _counts(numbers: Sequence[int], what: str) -> list[int]:
     return [count(number, f"each entry of {what}") for number in np.atleast_1d(numbers)]
 
@@ -293,7 +336,7 @@ _unclosed: set[Writer] = set()
 def _close_at_exit() -> None:
     # At a prompt, the last exception is long past.
     uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    for writer in [writer for writer in _unclosed if writer._process == os.getpid()]:
+    for writer in [writer for writer in _unclosed if not writer._writer.is_inherited]:
         if uncaught is not None:
             writer._abort(uncaught)
             continue

@@ -4,51 +4,30 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::File,
     sync::Arc,
 };
 
-use bytes::Bytes;
 use fluxline_model::{
-    Field, Manifest, Placement, Result, Stamp, Variable, error, fail,
+    Result, Stamp, error, fail,
     frame::{Frame, Label, Role},
-    launch::{MAX_MANIFEST_BYTES, MAX_STEP},
-    record,
+    launch::MAX_MANIFEST_BYTES,
 };
 use fluxline_store::{
-    block::{Block, Payload, Region},
-    disk::LazyFile,
+    block::{Block, Payload},
     index::Serials,
 };
 use rangemap::RangeInclusiveSet;
 
-use crate::frame_file::read_frame;
+use crate::{
+    manifests::{Manifests, PlacedPut, Puts},
+    pieces::{Access, Kept, Piece, Pieces},
+};
 
 /// A share's writer and serial.
 pub type Key = (u64, u64);
 
 pub fn key_of(label: &Label) -> Key {
     (label.writer, label.serial)
-}
-
-/// Where a frame's body is kept.
-#[derive(Clone)]
-pub enum Kept {
-    Memory(Bytes),
-    Filed(Arc<LazyFile>, u64),
-}
-
-#[derive(Clone)]
-struct Piece {
-    offset: u64,
-    length: u64,
-    kept: Kept,
-}
-
-pub struct PlacedPut {
-    pub field: Field,
-    pub region: Region,
-    offset: u64,
 }
 
 #[derive(Default)]
@@ -58,8 +37,59 @@ pub struct Share {
     pub bytes: u64,
     /// From the last frame: the share's length and its manifest's.
     end: Option<(u64, u32)>,
-    /// Empty until the share is whole. Sorted by name, then in the order they were put.
-    pub puts: Vec<PlacedPut>,
+    /// Empty until the share is whole.
+    pub puts: Puts,
+}
+
+impl Share {
+    pub fn payload(&self, access: Access) -> Result<Arc<dyn Payload>> {
+        Ok(Arc::new(Pieces::new(&self.pieces, access)?))
+    }
+
+    /// All its blocks, or one variable's, in its `payload`.
+    pub fn blocks(
+        &self,
+        name: Option<&str>,
+        payload: Arc<dyn Payload>,
+    ) -> impl Iterator<Item = Block> {
+        let mut puts = &self.puts[..];
+        if let Some(name) = name {
+            puts = &puts[puts.partition_point(|put| put.field.name() < name)..];
+            puts = &puts[..puts.partition_point(|put| put.field.name() == name)];
+        }
+        puts.iter().map(move |PlacedPut { field, region, offset }| Block {
+            field: field.clone(),
+            region: region.clone(),
+            payload: payload.clone(),
+            offset: *offset,
+        })
+    }
+
+    /// Reads the manifest once the share is whole, as `last_added` has made it.
+    fn finish(
+        &mut self,
+        last_added: &Frame,
+        length: u64,
+        manifests: &mut Manifests,
+    ) -> Result<Stamp> {
+        let (label, mut joined) = (&last_added.label, Vec::new());
+        let values = self.bytes.checked_sub(length).filter(|_| length <= MAX_MANIFEST_BYTES as u64);
+        let values = values.ok_or_else(|| error!(Invalid, "a step's manifest is too long"))?;
+        let manifest = if label.role == Role::End && label.offset <= values {
+            &last_added.body[(values - label.offset) as usize..]
+        } else {
+            let payload = self.payload(Access::Reopen)?;
+            while (joined.len() as u64) < length {
+                let at = values + joined.len() as u64;
+                let (start, piece) = payload.piece(at, length)?;
+                joined.extend_from_slice(&piece[(at - start) as usize..]);
+            }
+            &joined
+        };
+        let (stamp, puts) = manifests.read(manifest, label.rank, values)?;
+        self.puts = puts;
+        Ok(stamp)
+    }
 }
 
 pub enum Added {
@@ -75,9 +105,7 @@ pub struct Assembly {
     shares: BTreeMap<Key, Share>,
     /// For each writer, the serials whose frames are no longer needed.
     settled: HashMap<u64, RangeInclusiveSet<u64>>,
-    /// Decoded once, not at each step.
-    variables: HashMap<Bytes, Arc<Variable>>,
-    variable_bytes: usize,
+    manifests: Manifests,
 }
 
 impl Assembly {
@@ -114,7 +142,7 @@ impl Assembly {
         let next = share.pieces.get_mut(index);
         if let Some(twin) = next.filter(|next| (next.offset, next.length) == (offset, length)) {
             return Ok(match (&twin.kept, kept) {
-                (Kept::Filed(..), Kept::Memory(_)) => Added::Stored,
+                (Kept::Filed { .. }, Kept::Memory(_)) => Added::Stored,
                 (_, kept) => {
                     twin.kept = kept;
                     Added::Piece
@@ -139,114 +167,11 @@ impl Assembly {
         }
         match share.end.filter(|end| end.0 == share.bytes) {
             None => Ok(Added::Piece),
-            Some((total, manifest)) => {
-                let read = self.read_manifest(frame, total, manifest.into());
+            Some((_, manifest)) => {
+                let read = share.finish(frame, manifest.into(), &mut self.manifests);
                 read.map(Added::Whole).inspect_err(|_| drop(self.shares.remove(&key)))
             }
         }
-    }
-
-    fn read_manifest(&mut self, last_added: &Frame, total: u64, length: u64) -> Result<Stamp> {
-        let (label, key) = (&last_added.label, key_of(&last_added.label));
-        let values = total.checked_sub(length).filter(|_| length <= MAX_MANIFEST_BYTES as u64);
-        let values = values.ok_or_else(|| error!(Invalid, "a step's manifest is too long"))?;
-        let Manifest { stamp, puts } = if label.role == Role::End && label.offset <= values {
-            record::decode(&last_added.body[(values - label.offset) as usize..], "manifest")?
-        } else {
-            let (payload, mut bytes) = (self.payload(key, true)?, Vec::new());
-            while (bytes.len() as u64) < length {
-                let at = values + bytes.len() as u64;
-                let (start, piece) = payload.piece(at)?;
-                bytes.extend_from_slice(&piece[(at - start) as usize..]);
-            }
-            record::decode(&bytes, "manifest")?
-        };
-        if stamp.number > MAX_STEP || stamp.previous >= Some(stamp.number) {
-            fail!(Invalid, "step {} is out of order or past the limit", stamp.number);
-        }
-        let mut placed = Vec::with_capacity(puts.len());
-        for put in puts {
-            let variable = self.variable(put.variable)?;
-            put.placement.validate(&put.count)?;
-            let appended = put.placement == Placement::Append;
-            let (shape, start) = match put.placement {
-                Placement::Within { shape, start } => (shape, start),
-                _ => (put.count.clone(), vec![0; put.count.len()]),
-            };
-            variable.validate_shape(&shape)?;
-            if variable.dtype.bytes(&put.count)?.saturating_add(put.offset) > values {
-                fail!(Invalid, "the values of {:?} lie outside their step", variable.name);
-            }
-            let region = Region { rank: label.rank, start, count: put.count, appended };
-            placed.push(PlacedPut { field: Field { variable, shape }, region, offset: put.offset });
-        }
-        placed.sort_by(|a, b| a.field.name().cmp(b.field.name()));
-        self.shares.entry(key).or_default().puts = placed;
-        Ok(stamp)
-    }
-
-    fn variable(&mut self, encoded: Bytes) -> Result<Arc<Variable>> {
-        if let Some(known) = self.variables.get(&encoded) {
-            return Ok(known.clone());
-        }
-        let variable: Arc<Variable> = record::decode(&encoded, "variable")?;
-        variable.validate()?;
-        // Attributes may change at every step.
-        self.variable_bytes += encoded.len();
-        if self.variable_bytes > 8 << 20 {
-            (self.variables, self.variable_bytes) = Default::default();
-        }
-        self.variables.insert(encoded, variable.clone());
-        Ok(variable)
-    }
-
-    fn payload(&self, key: Key, held: bool) -> Result<Arc<Pieces>> {
-        let pieces = self.get(key).map(|share| share.pieces.clone()).unwrap_or_default();
-        let opened = pieces.iter().filter_map(|piece| match &piece.kept {
-            Kept::Filed(name, _) if held => Some(name.open()),
-            _ => None,
-        });
-        let _opened = opened.collect::<Result<_>>()?;
-        Ok(Arc::new(Pieces { pieces, _opened }))
-    }
-
-    /// The blocks of a whole share: all of them, or one variable's. If `held`, they keep their
-    /// files open.
-    pub fn blocks(&self, key: Key, name: Option<&str>, held: bool) -> Result<Vec<Block>> {
-        let mut puts = self.get(key).map_or(&[][..], |share| &share.puts);
-        if let Some(name) = name {
-            puts = &puts[puts.partition_point(|put| put.field.name() < name)..];
-            puts = &puts[..puts.partition_point(|put| put.field.name() == name)];
-        }
-        let payload = self.payload(key, held)?;
-        let block = |put: &PlacedPut| Block {
-            field: put.field.clone(),
-            region: put.region.clone(),
-            payload: payload.clone(),
-            offset: put.offset,
-        };
-        Ok(puts.iter().map(block).collect())
-    }
-}
-
-/// A whole share's bytes.
-struct Pieces {
-    pieces: Vec<Piece>,
-    /// Keeps the files readable even if they are deleted meanwhile.
-    _opened: Vec<Arc<File>>,
-}
-
-impl Payload for Pieces {
-    fn piece(&self, offset: u64) -> Result<(u64, Bytes)> {
-        let piece = &self.pieces[self.pieces.partition_point(|piece| piece.offset <= offset) - 1];
-        let body = match &piece.kept {
-            Kept::Memory(body) => body.clone(),
-            Kept::Filed(name, at) => read_frame(&*name.open()?, &name.path, *at)?.body,
-        };
-        if body.len() as u64 != piece.length {
-            fail!(Damaged, "a spool has changed while it was being read");
-        }
-        Ok((piece.offset, body))
     }
 }
 

@@ -132,11 +132,20 @@ impl Catalog {
         steps: &[u64],
         mut work: impl FnMut(usize, &[Block]) -> Result<()>,
     ) -> Result<()> {
-        // The last step's blocks keep their files open for the next.
-        let mut blocks = Vec::new();
+        // The last step's blocks keep their files open for the next, and hold for so many more.
+        let (mut blocks, mut left) = (Vec::<Block>::new(), 0);
         for (position, &step) in steps.iter().enumerate() {
+            if left > 0
+                && blocks.iter_mut().all(|block| block.advance_to(step))
+                && work(position, &blocks).is_ok()
+            {
+                left -= 1;
+                continue;
+            }
             let mut attempt = || {
-                blocks = self.with_launch(launch, |files| files.blocks(step, name))?;
+                (blocks, left) =
+                    self.with_launch(launch, |files| files.blocks(&steps[position..], name))?;
+                left -= 1;
                 if blocks.is_empty() {
                     fail!(NotFound, "the step has no such variable");
                 }

@@ -115,7 +115,7 @@ impl Courier {
     ) -> Result<Self> {
         let spool_folder = spool.as_ref().map(|spool| spool.folder.clone());
         let same_disk = matches!((&target, &spool_folder), (Target::Folder(a), Some(b)) if disk_of(a) == disk_of(b));
-        fluxline_store::guard_against_forks();
+        fluxline_store::prepare();
         let Manner { age, held_back } = manner;
         backlog.lock().held_back = held_back;
         backlog.spools_at_once = age.is_zero();

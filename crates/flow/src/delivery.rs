@@ -2,6 +2,7 @@
 //! earlier launches left in the spool.
 
 use std::{
+    path::PathBuf,
     sync::Arc,
     thread::JoinHandle,
     time::{Duration, Instant},
@@ -13,7 +14,7 @@ use fluxline_link::{
 };
 use fluxline_model::{
     Error, Kind, Opening, Result, error,
-    host::{notice, spawn},
+    host::{check_interrupt, notice, spawn},
 };
 
 use crate::{
@@ -22,17 +23,22 @@ use crate::{
     backlog::Backlog,
     courier::{Courier, Role},
     drain::drain,
+    orphans::Orphan,
     spool::Leftover,
 };
 
 /// How long opening waits to hear whether the hub accepts the writer.
 pub const FIRST_ANSWER: Duration = Duration::from_secs(3);
 
+/// How long closing waits for earlier launches to be sealed. The next launch does the rest.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(10);
+
 pub struct Delivery {
     /// `None` only while it is dropped.
     courier: Option<Courier>,
     backlog: Arc<Backlog>,
     predecessors: Option<JoinHandle<()>>,
+    orphans: Option<JoinHandle<()>>,
 }
 
 impl Delivery {
@@ -71,9 +77,15 @@ impl Delivery {
         let spool =
             options.spool.as_deref().filter(|_| is_folder || !matches!(role, Role::Through(_)));
         let mut leftovers = spool.map(Leftover::find).unwrap_or_default();
+        leftovers.retain(|left| left.target == target.to_string());
+        // Those that are drained are sealed by that. A shared launch has many first ranks.
+        let run = match &target {
+            Target::Folder(run) if opening.rank == 0 && !opening.launch.shared => Some(run.clone()),
+            _ => None,
+        }
+        .filter(|_| leftovers.is_empty());
         leftovers.retain(|left| {
-            left.target == target.to_string()
-                && left.opening().map_or(0, |o| o.rank) % opening.launch.ranks == opening.rank
+            left.opening().map_or(0, |o| o.rank) % opening.launch.ranks == opening.rank
                 && !left.is_in_use()
         });
         let courier =
@@ -95,7 +107,9 @@ impl Delivery {
         let predecessors = (!leftovers.is_empty())
             .then(|| send_first(leftovers, &backlog, options))
             .transpose()?;
-        Ok(Self { courier: Some(courier), backlog, predecessors })
+        let orphans =
+            run.map(|run| seal_earlier(run, &opening.launch.name, &backlog)).transpose()?;
+        Ok(Self { courier: Some(courier), backlog, predecessors, orphans })
     }
 
     pub fn backlog(&self) -> &Arc<Backlog> {
@@ -109,7 +123,23 @@ impl Delivery {
 
     /// Waits while the target takes data, spools the rest, and tells the user if there is any.
     pub fn finish(&self, timeout: Option<Duration>) -> Result<()> {
-        self.settle(timeout).map(|advice| advice.into_iter().for_each(notice))
+        let begun = Instant::now();
+        self.settle(timeout)?.into_iter().for_each(notice);
+        let patience = timeout.unwrap_or(Duration::MAX).min(ORPHAN_PATIENCE);
+        while self.orphans.as_ref().is_some_and(|thread| !thread.is_finished())
+            && begun.elapsed() < patience
+        {
+            check_interrupt()?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Seals what killed writers of any launch of the run have left, if that lies in a folder.
+    pub fn seal_orphans(&self) {
+        if let Some(Courier { target: Target::Folder(run), .. }) = &self.courier {
+            Orphan::find(run).iter().for_each(seal_or_say_why);
+        }
     }
 
     /// As [`Self::finish`], but returns what the user should be told.
@@ -141,6 +171,25 @@ impl Drop for Delivery {
     }
 }
 
+fn seal_or_say_why(orphan: &Orphan) {
+    if let Err(cause) = orphan.seal() {
+        notice(format_args!(
+            "some steps in {} stay in its spool: {cause}",
+            orphan.folder.display()
+        ));
+    }
+}
+
+/// Seals what killed writers of the run's other launches have left, until the backlog stops.
+fn seal_earlier(run: PathBuf, launch: &str, backlog: &Arc<Backlog>) -> Result<JoinHandle<()>> {
+    let (own, backlog) = (run.join(launch), backlog.clone());
+    spawn("seal", move || {
+        let mut orphans = Orphan::find(&run);
+        orphans.retain(|orphan| orphan.folder != own);
+        orphans.iter().take_while(|_| !backlog.lock().stopped).for_each(seal_or_say_why);
+    })
+}
+
 /// Sends these spools ahead of the backlog's own frames, so that followers miss nothing.
 pub(crate) fn send_first(
     leftovers: Vec<Leftover>,
@@ -157,11 +206,9 @@ pub(crate) fn send_first(
         });
         for left in drained.into_iter().flatten() {
             match left.problem {
-                Some(cause) => {
-                    notice(format_args!("an earlier launch's spool {} stays: {cause}", left.folder))
-                }
+                Some(cause) => notice(format_args!("the spool {} stays: {cause}", left.folder)),
                 None => notice(format_args!(
-                    "delivered {} steps that an earlier launch left in the spool",
+                    "delivered {} steps that were left in the spool",
                     left.steps
                 )),
             }

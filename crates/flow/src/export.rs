@@ -3,10 +3,11 @@
 use std::{
     collections::{HashMap, HashSet},
     path::Path,
+    sync::Arc,
 };
 
 use fluxline_model::{
-    Kind, Result, Stamp, fail,
+    Field, Kind, Result, Stamp, fail,
     selection::{Slice, whole},
     summary::{BlockSummary, BlocksRequest},
     timeline::{Located, Timeline},
@@ -22,8 +23,20 @@ use crate::reader::Reader;
 /// Large enough to hide a long link's round trip.
 const BYTES_AT_ONCE: u64 = 32 << 20;
 
-/// For each step of the file and each of its entries, the launch and step to read it from.
-type Origins = Vec<Vec<(usize, u64)>>;
+/// The launch and step that a step of the file is read from, or those of each of its entries.
+enum Origin {
+    All(usize, u64),
+    Each(Vec<(usize, u64)>),
+}
+
+impl Origin {
+    fn of(&self, entry: usize) -> (usize, u64) {
+        match self {
+            Self::All(launch, step) => (*launch, *step),
+            Self::Each(origins) => origins[entry],
+        }
+    }
+}
 
 /// Returns the number of steps. `progress` gets bytes done and in all.
 pub fn export(
@@ -36,8 +49,8 @@ pub fn export(
     let Some(newest) = timeline.newest().filter(|_| !steps.is_empty()) else {
         fail!(NotFound, "{} has no complete step yet", reader.source.target);
     };
-    let mut write = |steps: &[Outline], origins: &Origins| {
-        let total = steps.iter().flat_map(|step| &step.entries).map(Entry::bytes).sum();
+    let mut write = |steps: &[Outline], origins: &[Origin]| {
+        let total = steps.iter().flat_map(|step| &*step.entries).map(Entry::bytes).sum();
         let launch = &timeline.launches[newest].launch;
         let contents = Contents { launch, shares: Vec::new(), steps, ranks: &[], rate: None };
         let mut supply = Reading { reader, origins, done: 0, total, progress };
@@ -58,7 +71,7 @@ pub fn export(
 
 struct Reading<'a> {
     reader: &'a Reader,
-    origins: &'a Origins,
+    origins: &'a [Origin],
     done: u64,
     total: u64,
     progress: &'a mut dyn FnMut(u64, u64) -> Result<()>,
@@ -68,7 +81,7 @@ impl Supply for Reading<'_> {
     fn pour(&mut self, array: &Array, sink: Sink) -> Result<Vec<BlockSummary>> {
         let Entry { field, part } = &array.entry;
         let origins: Vec<_> =
-            array.sources.iter().map(|&(step, entry)| self.origins[step][entry]).collect();
+            array.sources.iter().map(|&(step, entry)| self.origins[step].of(entry)).collect();
         for of_launch in origins.chunk_by(|a, b| a.0 == b.0) {
             let slice = Slice {
                 launch: self.reader.timeline.launches[of_launch[0].0].launch.name.clone(),
@@ -92,12 +105,13 @@ impl Supply for Reading<'_> {
 }
 
 /// Replaces each variable that has holes by its blocks. Returns whether there was any.
-fn split_at_holes(reader: &Reader, steps: &mut [Outline], origins: &mut Origins) -> Result<bool> {
+fn split_at_holes(reader: &Reader, steps: &mut [Outline], origins: &mut [Origin]) -> Result<bool> {
     let mut wanted: HashMap<(usize, &str), Vec<u64>> = HashMap::new();
-    for (entry, &(launch, step)) in
-        steps.iter().flat_map(|step| &step.entries).zip(origins.iter().flatten())
-    {
-        wanted.entry((launch, entry.field.name())).or_default().push(step);
+    for (step, origin) in steps.iter().zip(&*origins) {
+        for (index, entry) in step.entries.iter().enumerate() {
+            let (launch, number) = origin.of(index);
+            wanted.entry((launch, entry.field.name())).or_default().push(number);
+        }
     }
     let mut blocks = HashMap::new();
     for ((index, name), steps) in wanted {
@@ -107,7 +121,7 @@ fn split_at_holes(reader: &Reader, steps: &mut [Outline], origins: &mut Origins)
         blocks.extend(found.map(|(&step, found)| (((index, step), name.to_owned()), found)));
     }
     let mut any = false;
-    for (step, origins) in steps.iter_mut().zip(origins) {
+    for (step, origin) in steps.iter_mut().zip(origins) {
         let split = |(entry, origin): (Entry, (usize, u64))| {
             let found = blocks.remove(&(origin, entry.field.name().to_owned())).unwrap_or_default();
             let region = |BlockSummary { rank, start, count, .. }| Region {
@@ -128,42 +142,55 @@ fn split_at_holes(reader: &Reader, steps: &mut [Outline], origins: &mut Origins)
                 .map(|part| (Entry { part: Some(part), ..entry.clone() }, origin))
                 .collect()
         };
-        let entries = std::mem::take(&mut step.entries).into_iter().zip(std::mem::take(origins));
-        (step.entries, *origins) = entries.flat_map(split).unzip();
+        let entries = step.entries.iter().cloned().zip((0..).map(|index| origin.of(index)));
+        let (entries, each): (Vec<_>, _) = entries.flat_map(split).unzip();
+        (step.entries, *origin) = (entries.into(), Origin::Each(each));
     }
     Ok(any)
 }
 
-fn outline(timeline: &Timeline) -> (Vec<Outline>, Origins) {
-    let (mut steps, mut origins) = (Vec::new(), Vec::new());
+fn outline(timeline: &Timeline) -> (Vec<Outline>, Vec<Origin>) {
     let mut written = HashSet::new();
-    let mut add = |stamp: Stamp, mut fields: Vec<Located>| {
+    let mut describe = |mut fields: Vec<Located>| {
         fields.retain(|at| {
             !at.field.variable.is_static
                 || written.insert((at.launch, at.step, at.field.name().to_owned()))
         });
-        if !stamp.hidden || !fields.is_empty() {
-            origins.push(fields.iter().map(|at| (at.launch, at.step)).collect());
-            let entries =
-                fields.into_iter().map(|at| Entry { field: at.field, part: None }).collect();
-            steps.push(Outline { stamp, entries });
-        }
+        let origin = Origin::Each(fields.iter().map(|at| (at.launch, at.step)).collect());
+        let entries = fields.into_iter().map(|at| Entry { field: at.field, part: None });
+        (entries.collect::<Arc<[_]>>(), origin)
     };
+    let (mut steps, mut origins) = (Vec::new(), Vec::new());
     let (mut previous, mut previous_launch) = (None, None);
+    // The entries of the launch's layouts that have no static variable.
+    let mut known: HashMap<_, Arc<[Entry]>> = HashMap::new();
     for (launch, stamp, layout) in timeline.steps() {
-        // A launch's first step brings in the static variables that earlier launches put.
-        let fields = if previous_launch.replace(launch) == Some(launch) {
-            let own = timeline.launches[launch].layouts[layout as usize].iter();
-            own.map(|field| Located { launch, step: stamp.number, field: field.clone() }).collect()
+        let (entries, origin) = if previous_launch.replace(launch) != Some(launch) {
+            // A launch's first step brings in the static variables that earlier launches put.
+            describe(timeline.fields(launch, stamp.number))
+        } else if let Some(entries) = known.get(&(launch, layout)) {
+            (entries.clone(), Origin::All(launch, stamp.number))
         } else {
-            timeline.fields(launch, stamp.number)
+            let own = &timeline.launches[launch].layouts[layout as usize];
+            let here = |field: &Field| Located { launch, step: stamp.number, field: field.clone() };
+            let described = describe(own.iter().map(here).collect());
+            if !own.iter().any(|field| field.variable.is_static) {
+                known.insert((launch, layout), described.0.clone());
+            }
+            described
         };
-        add(Stamp { previous: previous.replace(stamp.number), ..stamp }, fields);
+        let stamp = Stamp { previous: previous.replace(stamp.number), ..stamp };
+        steps.push(Outline { stamp, entries });
+        origins.push(origin);
     }
-    let number = previous.map_or(0, |last| last + 1);
-    add(
-        Stamp { number, time: f64::NAN, previous, hidden: true },
-        timeline.final_statics().into_values().collect(),
-    );
+    let (entries, origin) = describe(timeline.final_statics().into_values().collect());
+    if !entries.is_empty() {
+        let number = previous.map_or(0, |last| last + 1);
+        steps.push(Outline {
+            stamp: Stamp { number, time: f64::NAN, previous, hidden: true },
+            entries,
+        });
+        origins.push(origin);
+    }
     (steps, origins)
 }

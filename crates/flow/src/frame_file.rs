@@ -15,7 +15,7 @@ use fluxline_model::{
     codec::Codec,
     frame::{Frame, HEADER_BYTES, Header, Label, MAGIC, pack_all},
 };
-use fluxline_store::disk::{LazyFile, sync_folder, write_pieces};
+use fluxline_store::disk::{LazyFile, sync, sync_folder, write_pieces};
 
 pub const SPOOL_ENDING: &str = ".spool";
 /// Lets one read bring in many small frames.
@@ -47,12 +47,14 @@ impl Appender {
     /// Writes and syncs frames, and returns where they begin.
     pub fn append<'a>(&mut self, frames: impl IntoIterator<Item = &'a Frame>) -> Result<u64> {
         let (pieces, start, path) = (pack_all(frames, Codec::None), self.end, &self.name.path);
-        let written = write_pieces(&self.file, &pieces, start).and_then(|()| self.file.sync_data());
+        let written = write_pieces(&self.file, &pieces, start).and_then(|()| sync(&self.file));
         if written.is_err() {
             // After a failed sync the cache may show bytes that the disk lacks.
             let _ = self.file.set_len(start);
         }
         written.on("write", path)?;
+        // A process that cannot see our lock may have taken the file for an orphan.
+        path.metadata().on("keep", path)?;
         if start == 0 {
             sync_folder(path.parent().unwrap_or(Path::new("")))?;
         }

@@ -5,36 +5,38 @@
 //! it again: that trusts only what is on disk.
 
 mod recovery;
+mod retaining;
+mod sealing;
 
 use std::{
     collections::{HashMap, HashSet},
-    fs,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use fluxline_model::{
-    OnPath, Opening, Result,
+    Opening, Result,
     buffer::LARGE,
     frame::{Frame, MAX_BODY, Role},
 };
 use fluxline_store::{
     disk::{LazyFile, Throttle},
     index::Serials,
-    naming::{Part, SegmentName},
+    naming::Part,
     plan::Plan,
-    seal::{Destination, WholeStep, seal},
 };
 
 use crate::{
     Options,
-    assembly::{Added, Assembly, Kept, Key, key_of},
+    assembly::{Added, Assembly, Key, key_of},
     catalog::supersession,
     frame_file::{Appender, SPOOL_ENDING, filed_length},
-    pending::{Pending, Step},
+    manifests::Puts,
+    pending::Pending,
+    pieces::Kept,
     retention::Retention,
-    roster::{ROSTER_ENDING, Roster},
+    roster::Roster,
 };
 
 /// How long a large frame waits in memory for the rest of its step. Less than a writer waits
@@ -43,17 +45,17 @@ const HOLD: Duration = Duration::from_millis(1500);
 /// Large steps that come faster than this share a segment, up to `SEGMENT_BYTES`.
 const SEGMENT_INTERVAL: Duration = Duration::from_millis(40);
 const SEGMENT_BYTES: u64 = 48 << 20;
+/// Making a dataset costs about as much as writing so many bytes.
+const DATASET_BYTES: u64 = 32 << 10;
 /// How long a small step stays in the spool, where stock readers do not see it.
 const SEAL_AGE: Duration = Duration::from_secs(30);
-/// How often the first part looks whether the others have written a step, so that old ones may go.
-const RETENTION_PAUSE: Duration = Duration::from_millis(500);
 
 /// What one landing may keep in memory.
 #[derive(Clone, Copy)]
 pub struct Allowance {
     /// Bytes of frames that are not yet on disk.
     pub bytes: u64,
-    /// Puts and steps that are spooled and not yet sealed.
+    /// Shares and puts that are spooled and not yet sealed. Repeated puts count for little.
     pub records: usize,
 }
 
@@ -88,15 +90,20 @@ struct Held<R> {
     frame: Frame,
     receipt: R,
     since: Instant,
+    /// Whether its step is among those that the next seal takes.
+    ready: bool,
 }
 
 /// What has become ready since the last seal.
 #[derive(Default)]
 struct Tally {
     steps: usize,
-    keys: HashSet<Key>,
     bytes: u64,
     records: usize,
+    /// The most puts in one share.
+    widest: usize,
+    /// Those of the last step's shares.
+    last_puts: Vec<Puts>,
     since: Option<Instant>,
 }
 
@@ -146,7 +153,7 @@ impl<R> Landing<R> {
             frame.closing()?;
             self.closings.push((frame, receipt));
         } else if self.add(&frame, Kept::Memory(frame.body.clone()))? {
-            self.held.push(Held { frame, receipt, since: now });
+            self.held.push(Held { frame, receipt, since: now, ready: false });
         } else {
             self.stored.push(receipt);
         }
@@ -208,11 +215,14 @@ impl<R> Landing<R> {
         }
         self.count_ready(now);
         let most_held = allowance.bytes.min(self.roster.window / 4 * 3);
-        let ready =
-            || self.held.iter().filter(|held| self.tally.keys.contains(&key_of(&held.frame.label)));
-        let direct = ready().any(|held| self.is_large(&held.frame))
-            || ready().map(|held| held.frame.body.len()).sum::<usize>() >= MAX_BODY;
-        let held_bytes: u64 = self.held.iter().map(|held| held.frame.footprint()).sum();
+        let (mut held_bytes, mut ready_bytes, mut any_large) = (0, 0, false);
+        for Held { frame, ready, .. } in &self.held {
+            held_bytes += frame.footprint();
+            ready_bytes += if *ready { frame.body.len() } else { 0 };
+            any_large |= *ready && self.is_large(frame);
+        }
+        let direct = (any_large || ready_bytes >= MAX_BODY)
+            && self.tally.bytes >= self.tally.widest as u64 * DATASET_BYTES;
         let seal_at = match direct {
             true => Some(self.last_seal.map_or(now, |last| last + SEGMENT_INTERVAL)),
             false => self.tally.since.map(|since| since + SEAL_AGE),
@@ -228,14 +238,13 @@ impl<R> Landing<R> {
             self.last_seal = Some(now);
             return self.commit(now, allowance);
         }
-        let is_old = |held: &Held<R>| {
-            held.since + HOLD <= now && !self.tally.keys.contains(&key_of(&held.frame.label))
-        };
+        let is_old = |held: &Held<R>| held.since + HOLD <= now && !held.ready;
         let overdue = held_bytes > most_held || self.held.iter().any(is_old);
-        let (due, kept) = (std::mem::take(&mut self.held).into_iter()).partition(|held| {
-            let about_to_be_sealed = direct && self.tally.keys.contains(&key_of(&held.frame.label));
-            !about_to_be_sealed && (overdue || !self.is_large(&held.frame))
-        });
+        let (due, kept) =
+            std::mem::take(&mut self.held).into_iter().partition(|held| match held.ready {
+                true => !direct,
+                false => overdue || !self.is_large(&held.frame),
+            });
         self.held = kept;
         self.spool_frames(due)?;
         self.record_closings()?;
@@ -245,8 +254,7 @@ impl<R> Landing<R> {
         {
             self.seal_everything()?;
         }
-        let unsealed =
-            self.held.iter().find(|held| !self.tally.keys.contains(&key_of(&held.frame.label)));
+        let unsealed = self.held.iter().find(|held| !held.ready);
         let retain_at = self.unretained.filter(|_| self.leads()).map(|(_, due)| due);
         Ok([unsealed.map(|held| held.since + HOLD), seal_at, retain_at].into_iter().flatten().min())
     }
@@ -258,18 +266,30 @@ impl<R> Landing<R> {
             || (self.pending.ranks > 1 && frame.body.len() >= LARGE)
     }
 
+    /// Adds the steps that have become ready to the tally, and marks their frames.
     fn count_ready(&mut self, now: Instant) {
-        for step in &self.pending.ready[self.tally.steps..] {
-            for (key, share) in
-                step.shares.values().filter_map(|&key| Some((key, self.assembly.get(key)?)))
-            {
-                self.tally.keys.insert(key);
-                self.tally.bytes += share.bytes;
-                self.tally.records += 2 + share.puts.len();
+        let (tally, mut keys) = (&mut self.tally, Vec::<Key>::new());
+        for step in &self.pending.ready[tally.steps..] {
+            keys.extend(step.shares.values());
+            let shares = step.shares.values().filter_map(|&key| self.assembly.get(key));
+            tally.last_puts.resize(step.shares.len(), Puts::default());
+            for (share, last) in shares.zip(&mut tally.last_puts) {
+                let repeats = Arc::ptr_eq(&std::mem::replace(last, share.puts.clone()), last);
+                tally.bytes += share.bytes;
+                tally.records += 2 + share.puts.len() / if repeats { 16 } else { 1 };
+                tally.widest = tally.widest.max(share.puts.len());
             }
-            self.tally.since.get_or_insert(now);
+            tally.since.get_or_insert(now);
         }
-        self.tally.steps = self.pending.ready.len();
+        tally.steps = self.pending.ready.len();
+        keys.sort_unstable();
+        for held in self.held.iter_mut().filter(|held| !held.ready) {
+            held.ready = keys.binary_search(&key_of(&held.frame.label)).is_ok();
+        }
+    }
+
+    fn new_spool_path(&self) -> PathBuf {
+        self.folder.join(format!("{}.{:016x}{SPOOL_ENDING}", self.part, crate::unique_number()))
     }
 
     fn spool_frames(&mut self, due: Vec<Held<R>>) -> Result<()> {
@@ -282,8 +302,7 @@ impl<R> Landing<R> {
         let spool = match &mut self.spool {
             Some(spool) => spool,
             None => {
-                let name = format!("{}.{:016x}{SPOOL_ENDING}", self.part, crate::unique_number());
-                let spool = Appender::create(self.folder.join(name))?;
+                let spool = Appender::create(self.new_spool_path())?;
                 self.spools.push(spool.name.clone());
                 self.spool.insert(spool)
             }
@@ -292,7 +311,7 @@ impl<R> Landing<R> {
             .spend(self.held[kept..].iter().map(|held| filed_length(&held.frame)).sum());
         let mut position = spool.append(self.held[kept..].iter().map(|held| &held.frame))?;
         for Held { frame, receipt, .. } in self.held.drain(kept..) {
-            self.assembly.relocate(&frame.label, Kept::Filed(spool.name.clone(), position));
+            self.assembly.relocate(&frame.label, Kept::filed(&frame, &spool.name, position));
             position += filed_length(&frame);
             self.stored.push(receipt);
         }
@@ -318,95 +337,6 @@ impl<R> Landing<R> {
         }
         self.seat.file.append(&frames)?;
         self.stored.extend(self.closings.drain(..).map(|closing| closing.1));
-        Ok(())
-    }
-
-    /// A guess from the names alone, which spares every rank from reading every other's files.
-    fn every_part_has(&self, step: u64) -> bool {
-        let names = fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.file_name());
-        let mut lacking = 0_i64;
-        for name in names.filter_map(|name| name.into_string().ok()) {
-            lacking += i64::from(name.ends_with(ROSTER_ENDING));
-            lacking -=
-                i64::from(SegmentName::parse(&name).is_some_and(|name| name.steps.contains(&step)));
-        }
-        lacking <= 0 || self.leads()
-    }
-
-    /// Deletes the steps that the launch no longer wants. A failure here must not stop new data.
-    pub fn retain(&mut self) {
-        let (Some(retention), Some((step, _))) = (&self.retention, self.unretained.take()) else {
-            return;
-        };
-        let begun = Instant::now();
-        match retention.apply() {
-            Ok(newest) if newest >= Some(step) || self.part == Part::Whole => {}
-            // Other parts are still being written.
-            Ok(_) => {
-                self.unretained = Some((step, begun + RETENTION_PAUSE.max(begun.elapsed() * 20)))
-            }
-            Err(cause) => {
-                self.warn_once(String::new(), format!("old steps are not deleted: {cause}"))
-            }
-        }
-    }
-
-    /// Seals every complete step, also those that follow a gap.
-    pub fn seal_everything(&mut self) -> Result<()> {
-        self.seal_ready()?;
-        while self.pending.promote_stranded() {
-            self.seal_ready()?;
-        }
-        Ok(())
-    }
-
-    fn seal_consecutive(&mut self, ready: &[Step]) -> Result<()> {
-        let (Some(first), Some(last), Some(launch)) =
-            (ready.first(), ready.last(), &self.roster.launch)
-        else {
-            return Ok(());
-        };
-        let mut steps = Vec::with_capacity(ready.len());
-        for step in ready {
-            let (shares, mut blocks): (Vec<_>, _) =
-                (step.shares.values().copied().collect(), Vec::new());
-            for &key in &shares {
-                blocks.append(&mut self.assembly.blocks(key, None, true)?);
-            }
-            steps.push(WholeStep { stamp: step.stamp, blocks, shares });
-        }
-        let (folder, part, rate) = (&self.folder, self.part, self.pace.rate);
-        let to = Destination { folder, launch, part, ranks: &self.crew, rate, remnant: false };
-        let sealed = seal(&to, &mut self.plan, steps)?;
-        sealed.shares.into_iter().for_each(|serials| self.assembly.settle(serials));
-        self.pending.note_sealed(first.stamp.number, last.stamp.number);
-        let newest =
-            ready.iter().rfind(|step| !step.stamp.hidden).filter(|_| self.retention.is_some());
-        self.unretained =
-            newest.map(|step| (step.stamp.number, Instant::now())).or(self.unretained);
-        for (name, cause) in sealed.conflicts {
-            self.warn_once(name.clone(), format!("{name:?} is stored but cannot be read: {cause}"));
-        }
-        Ok(())
-    }
-
-    fn seal_ready(&mut self) -> Result<()> {
-        let mut ready = std::mem::take(&mut self.pending.ready);
-        self.tally = Tally::default();
-        ready.sort_by_key(|step| step.stamp.number);
-        for consecutive in ready.chunk_by(|a, b| b.stamp.previous == Some(a.stamp.number)) {
-            self.seal_consecutive(consecutive)?;
-        }
-        let sealed = |held: &mut Held<R>| self.assembly.get(key_of(&held.frame.label)).is_none();
-        self.stored.extend(self.held.extract_if(.., sealed).map(|held| held.receipt));
-        self.spool = None;
-        for spool in self.spools.extract_if(.., |spool| Arc::strong_count(spool) == 1) {
-            fs::remove_file(&spool.path).on("remove", &spool.path)?;
-        }
         Ok(())
     }
 }

@@ -4,11 +4,11 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
-    thread,
 };
 
 use fluxline_model::{
     Kind, Launch, Result, Stamp, fail,
+    host::in_parallel,
     listing::{State, Status},
 };
 use fluxline_store::{
@@ -21,10 +21,11 @@ use fluxline_store::{
 use rangemap::RangeInclusiveMap;
 
 use crate::{
-    assembly::{Added, Assembly, Kept, Key, key_of, merge_stamps},
+    assembly::{Added, Assembly, Key, key_of, merge_stamps},
     folder::{Folder, modified},
     frame_file::{SPOOL_ENDING, Scanner},
     inventory::Inventory,
+    pieces::{Access, Kept},
     roster::{ROSTER_ENDING, Roster},
 };
 
@@ -158,8 +159,9 @@ impl LaunchFiles {
                     .insert(name.clone(), (Arc::new(LazyFile::new(path())), Scanner::default()));
             }
         }
-        let (opened, mut vanished) =
-            (open_segments(&new.iter().map(|new| &*new.2).collect::<Vec<_>>()), false);
+        // Many are opened by several threads, as each may wait for a disk or a file server.
+        let (paths, threads) = (new.iter().map(|new| &*new.2).collect(), (new.len() / 32).min(8));
+        let (opened, mut vanished) = (in_parallel(paths, threads, Segment::open), false);
         for ((name, parsed, path), segment) in new.into_iter().zip(opened) {
             match segment {
                 Ok(segment) => {
@@ -199,7 +201,7 @@ impl LaunchFiles {
             self.stale |= file.path.metadata().is_ok_and(|now| now.len() < scanner.position);
             let scanned = scanner.scan_all(file, |frame, position| {
                 if let Added::Whole(stamp) =
-                    self.assembly.add(&frame, Kept::Filed(file.clone(), position))?
+                    self.assembly.add(&frame, Kept::filed(&frame, file, position))?
                 {
                     whole.push((stamp, frame.label.rank, key_of(&frame.label)));
                 }
@@ -306,7 +308,7 @@ impl LaunchFiles {
                     blocks.extend(self.segments[number].1.entries(position).map(Entry::as_block))
                 }
                 Holder::Spool(key) => {
-                    let puts = self.assembly.get(key).into_iter().flat_map(|share| &share.puts);
+                    let puts = self.assembly.get(key).into_iter().flat_map(|share| &*share.puts);
                     blocks.extend(puts.map(|put| (&put.field, put.region.appended)));
                 }
                 Holder::Joined => {}
@@ -330,11 +332,15 @@ impl LaunchFiles {
             .is_some_and(|all| !all.iter().any(|holder| matches!(holder, Holder::Spool(_))))
     }
 
-    pub fn blocks(&self, step: u64, name: &str) -> Result<Vec<Block>> {
-        let Some(holders) = self.holders(step) else {
+    /// A variable's blocks at the first of `steps`, and how many of those steps, one at least, they
+    /// can [advance](Block::advance_to) through.
+    pub fn blocks(&self, steps: &[u64], name: &str) -> Result<(Vec<Block>, usize)> {
+        let Some(holders) = steps.first().and_then(|&step| self.holders(step)) else {
             fail!(NotFound, "the step is no longer in {}", self.folder.path.display());
         };
-        let mut blocks = Vec::new();
+        let whole = self.whole.get_key_value(&steps[0]).map(|(range, _)| *range.end());
+        let (mut blocks, mut until) =
+            (Vec::new(), steps[steps.len() - 1].min(whole.unwrap_or(u64::MAX)));
         for holder in holders {
             let held = blocks.len() < HELD_FILES;
             match holder {
@@ -342,14 +348,23 @@ impl LaunchFiles {
                     let ((segment_name, segment), before) = (&self.segments[number], blocks.len());
                     blocks.append(&mut segment.blocks(position, name, held)?);
                     blocks[before..].iter_mut().for_each(|block| block.ascribe(segment_name.part));
+                    until = segment.unchanged_until(position, name, until);
                 }
                 Holder::Spool(key) => {
-                    blocks.append(&mut self.assembly.blocks(key, Some(name), held)?)
+                    if let Some(share) = self.assembly.get(key) {
+                        let payload =
+                            share.payload(if held { Access::Hold } else { Access::Reopen });
+                        blocks.extend(share.blocks(Some(name), payload?));
+                    }
+                    until = 0;
                 }
                 Holder::Joined => {}
             }
         }
-        Ok(blocks)
+        let is_complete = |step| whole.is_some() || self.steps.get(step).is_some_and(|s| s.listed);
+        let follows = |pair: &&[u64]| pair[0] < pair[1] && pair[1] <= until;
+        let later = steps.windows(2).take_while(follows).take_while(|pair| is_complete(&pair[1]));
+        Ok((blocks, 1 + later.count()))
     }
 
     /// Its spools and rosters.
@@ -360,20 +375,4 @@ impl LaunchFiles {
             .map(|name| self.folder.path.join(name))
             .collect()
     }
-}
-
-/// Many are opened by several threads, as each may wait for a disk or a file server.
-fn open_segments(paths: &[&Path]) -> Vec<Result<Segment>> {
-    let open = |paths: &[&Path]| paths.iter().map(|path| Segment::open(path)).collect::<Vec<_>>();
-    if paths.len() < 256 {
-        return open(paths);
-    }
-    thread::scope(|scope| {
-        let start = |some| (some, thread::Builder::new().spawn_scoped(scope, move || open(some)));
-        let started: Vec<_> = paths.chunks(paths.len().div_ceil(8)).map(start).collect();
-        let ended = started
-            .into_iter()
-            .map(|(some, thread)| (some, thread.ok().and_then(|t| t.join().ok())));
-        ended.flat_map(|(some, opened)| opened.unwrap_or_else(|| open(some))).collect()
-    })
 }

@@ -2,13 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use bytesize::ByteSize;
-use fluxline_link::{Invite, tuner::MAX_CONNECTIONS};
+use fluxline_link::{Invite, tuner::MAX_CONNECTIONS, typed};
 use fluxline_model::{OnPath, Result, error, fail, reduction::Reduction};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
@@ -66,6 +65,7 @@ const PER_TARGET: [&str; 4] = ["keep", "reduce", "copy", "copy_reduce"];
 
 /// Reads options that are given as one text, such as `keep = 2, buffer = "1 GB"`.
 pub fn table(text: &str) -> Result<Table> {
+    let text = &typed::as_seen(text);
     let inline = || format!("{{{text}}}").parse().and_then(Value::try_into);
     text.parse().or_else(|_| inline()).map_err(|cause: toml::de::Error| {
         error!(
@@ -107,14 +107,16 @@ impl Options {
             copy_reduce: Reductions::new(),
         };
         options.set("spool", "fluxline-spool")?;
-        if let Some(path) = env::var_os("FLUXLINE_CONFIG").filter(|path| !path.is_empty()) {
+        if let Some(path) = typed::variable("FLUXLINE_CONFIG") {
             let path = Path::new(&path);
-            let text = fs::read_to_string(path).on("read FLUXLINE_CONFIG", path)?;
-            options.read(&text, target).map_err(|cause| cause.about(path.display()))?;
+            let file = typed::read_toml(path, "the options that FLUXLINE_CONFIG names")?;
+            options.read(file, target).map_err(|cause| cause.about(path.display()))?;
         }
         for name in GENERAL {
             let variable = format!("FLUXLINE_{}", name.to_uppercase());
-            if let Some(value) = env::var(&variable).ok().filter(|value| !value.is_empty()) {
+            if let Some(value) = typed::variable(&variable) {
+                let unreadable = |_| error!(Invalid, "{variable} is not UTF-8; set it again");
+                let value = value.into_string().map_err(unreadable)?;
                 options.set(name, &value).map_err(|cause| cause.about(variable))?;
             }
         }
@@ -122,8 +124,7 @@ impl Options {
         Ok(options)
     }
 
-    fn read(&mut self, text: &str, target: Option<&Target>) -> Result<()> {
-        let mut file: Table = text.parse().map_err(|cause| error!(Invalid, "{cause}"))?;
+    fn read(&mut self, mut file: Table, target: Option<&Target>) -> Result<()> {
         let sections: BTreeMap<String, Table> =
             file.remove("target").map_or(Ok(BTreeMap::new()), Value::try_into).map_err(|_| {
                 error!(Invalid, "a target's options go under [target.\"ITS FOLDER OR ADDRESS\"]")
@@ -140,7 +141,7 @@ impl Options {
         let mut matching = Vec::new();
         for (key, section) in &sections {
             // A mistake shows whichever target it is for.
-            let (above, mut unused) = (Target::parse(key)?.to_string(), self.clone());
+            let (above, mut unused) = (Target::parse(key.trim())?.to_string(), self.clone());
             unused
                 .set_all(section)
                 .map_err(|cause| cause.about(format_args!("[target.{key:?}]")))?;
@@ -164,15 +165,21 @@ impl Options {
     }
 
     fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let value = value.trim();
+        let value = typed::trim(value);
         let is = |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word));
         let on = !is(&["off", "false", "none"]);
         let wrong = |remedy: &str| error!(Invalid, "{name} = {value:?}: give {remedy}");
         let size = |least: ByteSize| {
             // "Mb" could be bits, which are eight times fewer than the bytes that it would get.
-            let text = value.trim_end_matches("/s");
+            let seen = typed::as_seen(value);
+            let text = seen.trim_end_matches("/s");
             let bits = text.ends_with('b') && text.contains(char::is_uppercase);
-            let size = text.parse::<ByteSize>().ok().filter(|&size| size >= least && !bits);
+            if bits {
+                return Err(wrong(
+                    "bytes with a capital B, as in \"200 MB\": a small b means bits",
+                ));
+            }
+            let size = text.parse::<ByteSize>().ok().filter(|&size| size >= least);
             size.map(|size| size.as_u64())
                 .ok_or_else(|| wrong(&format!("bytes, {least} or more, as in \"200 MB\"")))
         };

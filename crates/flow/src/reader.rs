@@ -14,7 +14,7 @@ use fluxline_model::{
     Kind, Result, Stamp,
     envelope::{Envelope, EnvelopeRequest},
     fail,
-    host::{check_interrupt, notice},
+    host::{check_interrupt, in_parallel, notice, processors},
     listing::{Cursor, Resumption, Update},
     selection::Slice,
     summary::{BlockSummary, BlocksRequest},
@@ -25,7 +25,8 @@ use fluxline_remote::Steps;
 use crate::{
     Target,
     catalog::Catalog,
-    survey::{RunSummary, survey},
+    folder::Folder,
+    survey::{RunSummary, is_launch, survey},
     verify::{Report, verify_run},
 };
 
@@ -104,7 +105,7 @@ impl Source {
             }
             let out = out.split_off_mut(..part.bytes() as usize).unwrap_or_default();
             match &self.way {
-                Way::Folder(catalog) => catalog.read(&part, out)?,
+                Way::Folder(catalog) => read_together(catalog, part, out)?,
                 Way::Hub(_, steps) => persistently(self.patience, || steps.read(&part, out))?,
             }
         }
@@ -166,6 +167,22 @@ impl Source {
     }
 }
 
+/// Shares a large read among the processors.
+fn read_together(catalog: &Catalog, slice: Slice, mut out: &mut [u8]) -> Result<()> {
+    /// Less does not repay the starting of a thread.
+    const THREAD_BYTES: usize = 512 << 10;
+    let threads = (out.len() / THREAD_BYTES).min(8);
+    if threads < 2 || processors() < 2 {
+        return catalog.read(&slice, out);
+    }
+    let threads = threads.min(processors());
+    let parts = slice.parts(out.len().div_ceil(threads) as u64);
+    let place =
+        |part: Slice| (out.split_off_mut(..part.bytes() as usize).unwrap_or_default(), part);
+    let read = |(out, part): (&mut [u8], Slice)| catalog.read(&part, out);
+    in_parallel(parts.map(place).collect(), threads, read).into_iter().collect()
+}
+
 /// A snapshot of a run.
 pub struct Reader {
     pub source: Arc<Source>,
@@ -185,6 +202,16 @@ impl Reader {
         let (target, timeline) = (&self.source.target, &mut self.timeline);
         timeline.apply(self.source.update(timeline.cursor(), Duration::ZERO)?)?;
         if timeline.launches.is_empty() {
+            if let Target::Folder(path) = target
+                && let Some((run, launch)) = path.parent().zip(path.file_name())
+                && is_launch(&Folder::new(path.clone(), None).list(true)?.unwrap_or_default())
+            {
+                let run = run.display();
+                fail!(
+                    NotFound,
+                    "{target} is one launch of a run; open {run} with launch={launch:?}"
+                );
+            }
             fail!(
                 NotFound,
                 "there is no run at {target}; `fluxline ls` lists the runs in a folder or hub"
@@ -235,7 +262,7 @@ impl Follower {
 
     /// The next step and its launch, or `None` at the end of a closed run.
     pub fn next_step(&mut self) -> Result<Option<(usize, Stamp)>> {
-        let (begun, mut asked, mut outage) = (Instant::now(), false, None);
+        let (begun, mut asked, mut outage) = (Instant::now(), false, None::<String>);
         loop {
             let target = &self.source.target;
             match self.place.advance(&self.timeline).map_err(|cause| cause.about(target))? {
@@ -247,8 +274,10 @@ impl Follower {
                 self.timeout.map_or(LONGEST_POLL, |limit| limit.saturating_sub(begun.elapsed()));
             if left.is_zero() && asked {
                 check_launch(&self.timeline, target)?;
-                let why =
-                    outage.map_or("raise the timeout if its source is slow".to_owned(), |why| why);
+                let why = outage.as_deref().unwrap_or(match self.timeline.newest() {
+                    Some(_) => "raise the timeout if its source is slow",
+                    None => "there is no such run yet; check its name, or raise the timeout",
+                });
                 fail!(Silence, "no new step from {target} for {:.1?}: {why}", begun.elapsed());
             }
             let waiting_for = match (&outage, self.timeline.newest()) {

@@ -16,7 +16,7 @@ use fluxline_store::{
     disk::sync_folder,
     naming::{SegmentName, deletion_name, parse_deletion},
     plan::Plan,
-    seal::{Destination, WholeStep, seal},
+    seal::{Blocks, Destination, WholeStep, seal},
     segment::Segment,
 };
 
@@ -152,7 +152,7 @@ fn save_statics(name: &SegmentName, path: &Path, is_needed: impl Fn(&Stamp) -> b
         blocks.iter_mut().for_each(|block| block.ascribe(name.part));
         steps.push(WholeStep {
             stamp: Stamp { hidden: true, ..*stamp },
-            blocks,
+            blocks: Blocks::New(blocks),
             shares: Vec::new(),
         });
     }

@@ -13,7 +13,7 @@ use fluxline_model::{
     OnPath, Opening, Result, error, fail,
     frame::{Frame, MAX_BODY, Role},
 };
-use fluxline_store::disk::{LazyFile, create_folder, disk_space, sync_folder};
+use fluxline_store::disk::{LazyFile, create_folder, disk_space, sync, sync_folder};
 
 use crate::{
     Target,
@@ -30,7 +30,9 @@ const FILE_BYTES: u64 = 64 << 20;
 pub const RELAY_PREFIX: &str = "to-";
 
 fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    // A Mac leaves hidden twins of files on some disks.
+    let visible = |entry: &fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b"._");
+    fs::read_dir(folder).into_iter().flatten().flatten().filter(visible).map(|entry| entry.path())
 }
 
 /// Consecutive frames in a spool file.
@@ -127,9 +129,7 @@ impl Spool {
         let path = self.folder.join(TARGET_FILE);
         let mut file = File::create(&path).on("create", &path)?;
         let _ = file.try_lock();
-        file.write_all(self.target.as_bytes())
-            .and_then(|()| file.sync_data())
-            .on("write", &path)?;
+        file.write_all(self.target.as_bytes()).and_then(|()| sync(&file)).on("write", &path)?;
         self.lock = Some(file);
         sync_folder(root)
     }
@@ -156,7 +156,6 @@ impl Spool {
         // Each file begins with the opening, so that each can be sent without the others.
         let opening = (active.end == 0).then_some(&self.opening);
         let start = active.append(opening.into_iter().chain(parcels.iter().flatten()))?;
-        active.name.path.metadata().on("keep", &active.name.path)?;
         let mut end = start + opening.map_or(0, filed_length);
         let stretch = |frames: &Vec<Frame>| {
             let start = end;
@@ -198,7 +197,7 @@ impl Spool {
                 let _ = fs::remove_file(&file.path);
             }
         }
-        let only_target = || fs::read_dir(&self.folder).is_ok_and(|entries| entries.count() <= 1);
+        let only_target = || children(&self.folder).count() <= 1;
         if self.files.is_empty() && self.lock.is_some() && only_target() {
             let _ = fs::remove_file(self.folder.join(TARGET_FILE));
             self.lock = None;

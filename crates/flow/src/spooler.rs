@@ -152,6 +152,8 @@ impl Spooler {
             !matches!(cause.kind, Kind::Unreachable | Kind::Damaged)
                 || health.has_failed_for(Duration::from_secs(2))
         });
+        // A failure at the start is raised to the caller instead.
+        let lasting = lasting.filter(|_| state.queue.steps > 0 || health.has_failed_for(TICK * 5));
         if let Some(cause) = lasting.filter(|cause| self.told != Some(cause.kind)) {
             self.told = Some(cause.kind);
             match spool {

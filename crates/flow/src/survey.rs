@@ -21,6 +21,11 @@ pub struct RunSummary {
     pub problem: Option<String>,
 }
 
+/// Whether a folder with these names in it is a launch's.
+pub(crate) fn is_launch(names: &[String]) -> bool {
+    names.iter().any(|name| name.ends_with(ROSTER_ENDING) || SegmentName::parse(name).is_some())
+}
+
 /// Calls `found` with each launch's folder at or below `folder`, and the names in it.
 pub fn find_launches(
     folder: &Path,
@@ -36,10 +41,7 @@ pub fn find_launches(
         // A folder that cannot be listed holds nothing for this user.
         let names =
             Folder::new(folder.to_owned(), boundary).list(true).ok().flatten().unwrap_or_default();
-        if names
-            .iter()
-            .any(|name| name.ends_with(ROSTER_ENDING) || SegmentName::parse(name).is_some())
-        {
+        if is_launch(&names) {
             return found(folder, &names);
         }
         for path in names.iter().map(|name| folder.join(name)).filter(|_| depth <= MAX_PARTS) {

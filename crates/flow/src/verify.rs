@@ -12,15 +12,19 @@ use fluxline_model::{
     frame::{Label, Role},
     timeline::Timeline,
 };
-use fluxline_store::{block::arrange, disk::LazyFile};
+use fluxline_store::{block::Block, disk::LazyFile};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    assembly::{Added, Assembly, Kept, Key, key_of},
+    assembly::{Added, Assembly, Key, key_of},
     catalog::Catalog,
     frame_file::{Scanner, read_label},
+    pieces::Kept,
     spool::Leftover,
 };
+
+/// Bytes between two reports of progress.
+const AT_ONCE: u64 = 16 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
@@ -49,31 +53,33 @@ pub fn verify_run(
         timeline.only = Some(name.clone());
         report.problems.extend(timeline.faults().into_iter().map(|fault| fault.message));
         let view = &timeline.launches[index];
-        // The last blocks keep their files open for the next.
-        let mut blocks = Vec::new();
-        for (&step, &(stamp, layout)) in &view.steps {
-            for field in &view.layouts[layout as usize] {
-                let mut check = || {
-                    blocks =
-                        catalog.with_launch(&name, |files| files.blocks(step, field.name()))?;
-                    arrange(&mut blocks)?;
-                    blocks.iter().try_for_each(|block| {
-                        block.payload.summaries().and_then(|_| block.pour(|_| Ok(())))
-                    })
-                };
-                // A live launch may have sealed the step meanwhile.
-                if let Err(cause) =
-                    check().or_else(|_| catalog.refresh(true).and_then(|()| check()))
-                {
-                    report
-                        .problems
-                        .push(format!("launch {name}, step {step}, {:?}: {cause}", field.name()));
+        let steps: Vec<_> = view.steps.values().collect();
+        for alike in steps.chunk_by(|a, b| a.1 == b.1) {
+            let numbers: Vec<_> = alike.iter().map(|step| step.0.number).collect();
+            for field in &view.layouts[alike[0].1 as usize] {
+                let mut checked = 0;
+                while checked < numbers.len() {
+                    let (some, before) = (&numbers[checked..], checked);
+                    let some =
+                        &some[..some.len().min((AT_ONCE / field.bytes().max(1)).max(1) as usize)];
+                    let check = |_, blocks: &[Block]| {
+                        for block in blocks {
+                            block.payload.summaries(block.offset)?;
+                            block.pour(|_| Ok(()))?;
+                        }
+                        checked += 1;
+                        Ok(())
+                    };
+                    if let Err(cause) = catalog.with_blocks((&name, field.name()), some, check) {
+                        report.problems.push(format!("launch {name}, {cause}"));
+                        checked += 1;
+                    }
+                    report.bytes += field.bytes() * (checked - before) as u64;
+                    progress(report.bytes, total)?;
                 }
-                report.bytes += field.bytes();
-                progress(report.bytes, total)?;
             }
-            report.steps += u64::from(!stamp.hidden);
         }
+        report.steps += steps.iter().filter(|step| !step.0.hidden).count() as u64;
         let (segments, frames) = catalog
             .with_launch(&name, |files| Ok((files.segments.clone(), files.frame_files())))?;
         // Their steps are counted above.
@@ -112,7 +118,7 @@ fn verify_frames(
         let scanned = scanner.scan_all(&file, |frame, position| {
             if matches!(frame.label.role, Role::Data | Role::End)
                 && let Added::Whole(stamp) =
-                    assembly.add(&frame, Kept::Filed(file.clone(), position))?
+                    assembly.add(&frame, Kept::filed(&frame, &file, position))?
             {
                 whole.insert(key_of(&frame.label), stamp);
             }
@@ -157,7 +163,7 @@ fn name_step(label: &Label, whole: &BTreeMap<Key, Stamp>, assembly: &Assembly) -
     };
     let beside = next.or(before).and_then(|(&key, _)| assembly.get(key));
     let names: Vec<_> =
-        beside.iter().flat_map(|share| &share.puts).map(|put| put.field.name()).collect();
+        beside.iter().flat_map(|share| &*share.puts).map(|put| put.field.name()).collect();
     let like = if names.is_empty() {
         String::new()
     } else {

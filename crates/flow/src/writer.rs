@@ -342,6 +342,7 @@ impl Writer {
         if !self.opening.launch.shared {
             fail!(Invalid, "finish() is for a shared launch; call close()");
         } else if !self.closing && !self.is_inherited() {
+            self.delivery.iter().for_each(Delivery::seal_orphans);
             self.push_closing(outcome, last_step, false)?;
             self.with_copy(|copy| copy.push_closing(outcome, last_step, false))?;
         }

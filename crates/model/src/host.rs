@@ -11,7 +11,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::{Result, error, fail};
+use crate::{Result, error, fail, sync::Mutex};
 
 /// The longest that a caller's thread waits between two calls of [`check_interrupt`].
 pub const INTERRUPT_PERIOD: Duration = Duration::from_millis(100);
@@ -77,6 +77,35 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
     started.map_err(|cause| {
         error!(Storage, "cannot start a thread ({cause}); raise the limit on processes")
     })
+}
+
+/// The processors that this process may use.
+pub fn processors() -> usize {
+    static COUNT: OnceLock<usize> = OnceLock::new();
+    *COUNT.get_or_init(|| thread::available_parallelism().map_or(1, usize::from))
+}
+
+/// Does `work` on each item, here and on further threads up to so many in all, if they start.
+pub fn in_parallel<T: Send, R: Send>(
+    items: Vec<T>,
+    threads: usize,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let (threads, items) = (threads.min(items.len()), Mutex::new(items.into_iter().enumerate()));
+    let done = Mutex::new(Vec::new());
+    let take_turns = || {
+        for (position, item) in std::iter::from_fn(|| items.lock().next()) {
+            let result = work(item);
+            done.lock().push((position, result));
+        }
+    };
+    thread::scope(|scope| {
+        (1..threads).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, take_turns)));
+        take_turns();
+    });
+    let mut done = std::mem::take(&mut *done.lock());
+    done.sort_unstable_by_key(|(position, _)| *position);
+    done.into_iter().map(|(_, result)| result).collect()
 }
 
 /// Tells the user something on standard error, in one write so that ranks do not interleave.

@@ -202,3 +202,13 @@ pub struct Manifest {
     pub stamp: Stamp,
     pub puts: Vec<Put>,
 }
+
+impl Manifest {
+    /// An encoded manifest's stamp, and its puts still encoded: most steps repeat those.
+    pub fn split(bytes: &[u8]) -> Option<(Stamp, &[u8])> {
+        /// MessagePack's marker of an array of two.
+        const PAIR: u8 = 0x92;
+        let mut rest = bytes.strip_prefix(&[PAIR])?;
+        Some((rmp_serde::from_read(&mut rest).ok()?, rest))
+    }
+}

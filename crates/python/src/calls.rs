@@ -3,12 +3,12 @@
 use std::{
     cell::RefCell,
     path::PathBuf,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
 use fluxline_link::Invite;
-use fluxline_model::{Error, Kind, Result, error, host::INTERRUPT_PERIOD};
-use parking_lot::ReentrantMutex;
+use fluxline_model::{Error, Kind, Result, error, host::INTERRUPT_PERIOD, sync::Mutex};
 use pyo3::prelude::*;
 use serde::Serialize;
 
@@ -57,11 +57,15 @@ pub fn released<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send
 
 /// Lets Python's threads take turns with an object. A signal handler that runs while its own
 /// thread has the object gets an error, not a deadlock.
-pub struct Turns<T>(ReentrantMutex<RefCell<T>>);
+pub struct Turns<T> {
+    object: Mutex<T>,
+    /// The mark of the thread that has it, or 0.
+    holder: AtomicUsize,
+}
 
 impl<T: Send> Turns<T> {
     pub fn new(object: T) -> Self {
-        Self(ReentrantMutex::new(RefCell::new(object)))
+        Self { object: Mutex::new(object), holder: AtomicUsize::new(0) }
     }
 
     /// A `brief` call keeps the GIL if it can: getting it back may take milliseconds.
@@ -71,19 +75,22 @@ impl<T: Send> Turns<T> {
         brief: bool,
         work: impl FnOnce(&mut T) -> Result<R> + Send,
     ) -> PyResult<R> {
-        let run = |cell: &RefCell<T>| {
-            let busy = |_| {
-                error!(
-                    Invalid,
-                    "called from a signal handler during another call; set a flag there instead"
-                )
-            };
-            work(&mut *cell.try_borrow_mut().map_err(busy)?)
-        };
-        match brief.then(|| self.0.try_lock()).flatten() {
-            Some(cell) => run(&cell).map_err(raise),
-            None => released(py, || run(&self.0.lock())),
+        let mark = RAISED.with(|own| std::ptr::from_ref(own).addr());
+        if self.holder.load(Relaxed) == mark {
+            let busy = "called from a signal handler during another call; set a flag there instead";
+            return Err(raise(error!(Invalid, "{busy}")));
         }
+        let run = |object: &mut T| {
+            self.holder.store(mark, Relaxed);
+            let result = work(object);
+            self.holder.store(0, Relaxed);
+            result
+        };
+        match brief.then(|| self.object.try_lock()).flatten() {
+            Some(mut object) => run(&mut object),
+            None => py.detach(|| run(&mut self.object.lock())),
+        }
+        .map_err(raise)
     }
 }
 

@@ -7,12 +7,14 @@ use fluxline_model::{
     Attrs,
     envelope::{Binning, EnvelopeRequest},
     error,
+    listing::State,
     selection::{Axis, Slice},
     summary::{BlockSummary, BlocksRequest},
     timeline::{Located, Timeline},
 };
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::{prelude::*, types::PyBytes};
+use serde::Serialize;
 
 use crate::{
     calls::{Turns, duration, invites, json, raise, released, reporter},
@@ -77,14 +79,28 @@ impl Field {
 struct Launch {
     #[pyo3(get)]
     name: String,
-    /// JSON: started, ranks, steps and status.
-    #[pyo3(get)]
-    facts: String,
+    facts: Facts,
     attrs: Attrs,
+}
+
+#[derive(Serialize)]
+struct Facts {
+    started: u64,
+    ranks: u32,
+    first_step: Option<u64>,
+    last_step: Option<u64>,
+    state: State,
+    heard: u64,
 }
 
 #[pymethods]
 impl Launch {
+    /// As JSON.
+    #[getter]
+    fn facts(&self) -> String {
+        json(&self.facts)
+    }
+
     fn attrs<'py>(&self, py: Python<'py>) -> PyResult<RawAttrs<'py>> {
         raw_attrs(py, &self.attrs)
     }
@@ -93,15 +109,15 @@ impl Launch {
 fn launch(timeline: &Timeline, index: usize) -> Launch {
     let view = &timeline.launches[index];
     let listed = || view.listed(0..u64::MAX).map(|step| step.0.number);
-    let facts = serde_json::json!({
-        "started": view.launch.started,
-        "ranks": view.launch.ranks,
-        "first_step": listed().next(),
-        "last_step": listed().next_back(),
-        "state": view.status.state,
-        "heard": view.status.heard,
-    });
-    Launch { name: view.launch.name.clone(), facts: json(&facts), attrs: view.launch.attrs.clone() }
+    let facts = Facts {
+        started: view.launch.started,
+        ranks: view.launch.ranks,
+        first_step: listed().next(),
+        last_step: listed().next_back(),
+        state: view.status.state,
+        heard: view.status.heard,
+    };
+    Launch { name: view.launch.name.clone(), facts, attrs: view.launch.attrs.clone() }
 }
 
 /// A field, with the launch and step to read it from.

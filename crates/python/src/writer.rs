@@ -5,12 +5,17 @@ use std::{path::PathBuf, sync::Arc};
 use fluxline_flow::{
     Options, Target, agent,
     backlog::Backlog,
+    orphans::Orphan,
     writer::{self, Array, Description, Identity},
 };
 use fluxline_link::sender::Outbox;
-use fluxline_model::{Class, Dtype, Outcome, Placement, Result, host::Process, strided::View};
+use fluxline_model::{
+    Class, Dtype, Outcome, Placement, Result,
+    host::{Process, check_interrupt},
+    strided::View,
+    sync::Mutex,
+};
 use numpy::PyUntypedArray;
-use parking_lot::Mutex;
 use pyo3::{
     prelude::*,
     types::{PyFloat, PyString},
@@ -24,12 +29,26 @@ use crate::{
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Writer>()?;
     module.add_class::<Agent>()?;
+    module.add_function(wrap_pyfunction!(seal_orphans, module)?)?;
     module.add_function(wrap_pyfunction!(new_launch_name, module)?)
 }
 
 #[pyfunction]
 fn new_launch_name() -> String {
     writer::new_launch_name()
+}
+
+/// Returns how many parts of the run were sealed, and how many have a writer still.
+#[pyfunction]
+fn seal_orphans(py: Python<'_>, run: PathBuf) -> PyResult<(usize, usize)> {
+    released(py, || {
+        let (orphans, mut sealed) = (Orphan::find(&run), 0);
+        for orphan in &orphans {
+            check_interrupt()?;
+            sealed += usize::from(orphan.seal()?);
+        }
+        Ok((sealed, orphans.len() - sealed))
+    })
 }
 
 type Within = (Vec<u64>, Vec<u64>);
@@ -69,7 +88,7 @@ fn outcome(name: &str) -> Outcome {
 impl Writer {
     /// Whether a call that copies so many bytes will return too soon to give up the GIL for.
     fn is_brief(&self, bytes: usize) -> bool {
-        bytes < 1 << 18 && (!self.process.is_current() || !self.backlog.is_full())
+        bytes < 1 << 18 && (self.is_inherited() || !self.backlog.is_full())
     }
 
     /// For calls that may return lent arrays.
@@ -219,6 +238,11 @@ impl Writer {
     #[getter]
     fn last_step(&self, py: Python<'_>) -> PyResult<Option<u64>> {
         self.state.with(py, true, |state| Ok(state.writer.last_step))
+    }
+
+    #[getter]
+    fn is_inherited(&self) -> bool {
+        !self.process.is_current()
     }
 
     fn stats(&self) -> String {

@@ -14,18 +14,24 @@ use crate::naming::Part;
 
 /// Bytes in memory, a spool or a segment. What comes from a disk has passed its checksum.
 pub trait Payload: Send + Sync {
-    /// The piece that holds the byte at `offset`, and the offset at which that piece begins.
-    fn piece(&self, offset: u64) -> Result<(u64, Bytes)>;
+    /// A piece that holds the byte at `offset`, and the offset at which that piece begins. The
+    /// caller has a use for `wanted` bytes, and may get more or fewer.
+    fn piece(&self, offset: u64, wanted: u64) -> Result<(u64, Bytes)>;
 
     /// Fills a leading part of `out` without going through a piece, and returns its length.
     fn read_direct(&self, _offset: u64, _out: &mut [u8]) -> Result<usize> {
         Ok(0)
     }
 
-    /// The blocks that were joined into these bytes, with starts that count from the first byte,
-    /// if they were recorded.
-    fn summaries(&self) -> Result<Option<Vec<BlockSummary>>> {
+    /// If they were recorded, the blocks that were joined into the one at `offset`, with starts
+    /// that count from its corner.
+    fn summaries(&self, _offset: u64) -> Result<Option<Vec<BlockSummary>>> {
         Ok(None)
+    }
+
+    /// Where the block at `offset` lies in a later step, if these bytes hold that too.
+    fn offset_at(&self, _offset: u64, _step: u64) -> Option<u64> {
+        None
     }
 }
 
@@ -81,11 +87,16 @@ impl Block {
         self.region.rank = self.region.rank.max(part.rank().unwrap_or(0));
     }
 
+    /// Becomes the same block of a later step, and returns whether its payload has that.
+    pub fn advance_to(&mut self, step: u64) -> bool {
+        self.payload.offset_at(self.offset, step).map(|offset| self.offset = offset).is_some()
+    }
+
     /// Passes on all its bytes in order, without copying them.
     pub fn pour(&self, mut sink: impl FnMut(Bytes) -> Result<()>) -> Result<()> {
         let (mut offset, end) = (self.offset, self.offset + self.bytes());
         while offset < end {
-            let (start, piece) = self.payload.piece(offset)?;
+            let (start, piece) = self.payload.piece(offset, end - offset)?;
             let until = end.min(start + piece.len() as u64);
             sink(piece.slice((offset - start) as usize..(until - start) as usize))?;
             offset = until;
@@ -106,7 +117,7 @@ impl Block {
 
     /// The blocks that ranks put to make this one. Values are read only if no record was kept.
     pub fn summaries(&self) -> Result<Vec<BlockSummary>> {
-        let Some(mut recorded) = self.payload.summaries()? else {
+        let Some(mut recorded) = self.payload.summaries(self.offset)? else {
             let own = (self.region.elements() > 0).then(|| self.summarise(|_| Ok(())));
             return own.into_iter().collect();
         };

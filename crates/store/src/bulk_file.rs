@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use fluxline_model::{OnPath, Result, buffer::ALIGNMENT};
 
-use crate::disk::write_pieces;
+use crate::disk::{sync, write_pieces};
 
 /// Pieces below this are copied together.
 const SMALL: usize = 256 << 10;
@@ -157,7 +157,7 @@ impl BulkFile {
             .and_then(|()| direct.write(&self.files, true))
             .and_then(|()| self.wait(0))
             .on("write", &self.path)?;
-        self.file().sync_data().on("sync", &self.path)
+        sync(self.file()).on("sync", &self.path)
     }
 }
 

@@ -99,25 +99,27 @@ impl Chunks {
     }
 }
 
-/// Compressed chunks of one dataset, each with its first element.
-struct Waiting {
+/// One dataset's compressed chunks.
+struct Packed {
     array: usize,
     path: String,
-    chunks: Vec<(Vec<u64>, Vec<u8>)>,
+    /// Those that are not yet in the file, each with its first element.
+    waiting: Vec<(Vec<u64>, Vec<u8>)>,
+    /// Of all of them. Their offsets are looked up at the end.
+    places: Vec<Place>,
 }
 
 /// Adds chunks to a file in batches, and holds HDF5's lock only for that.
 pub struct ChunkStore<'a> {
     file: &'a Path,
-    waiting: Vec<Waiting>,
+    datasets: Vec<Packed>,
+    /// How many are waiting.
     bytes: usize,
-    /// With the array that each belongs to.
-    stored: Vec<(usize, Place)>,
 }
 
 impl<'a> ChunkStore<'a> {
     pub fn new(file: &'a Path) -> Self {
-        Self { file, waiting: Vec::new(), bytes: 0, stored: Vec::new() }
+        Self { file, datasets: Vec::new(), bytes: 0 }
     }
 
     /// For the dataset at `path`, which is this `number` among the file's arrays.
@@ -128,29 +130,34 @@ impl<'a> ChunkStore<'a> {
         array: &Array,
         chunks: &'b Chunks,
     ) -> Packer<'a, 'b> {
-        self.waiting.push(Waiting { array: number, path: path.to_owned(), chunks: Vec::new() });
+        let (waiting, places) = Default::default();
+        self.datasets.push(Packed { array: number, path: path.to_owned(), waiting, places });
         let level = CompressionLvl::new(array.entry.field.variable.deflate.into());
         let (compressor, shape) = (Compressor::new(level.unwrap_or_default()), array.shape());
         Packer { store: self, chunks, compressor, shape, start: 0, values: Vec::new() }
     }
 
-    fn flush(&mut self) -> Result<()> {
+    fn flush(&mut self, last: bool) -> Result<()> {
         let library = Library::lock()?;
         let file = library.open(self.file, true)?;
-        for Waiting { array, path, chunks } in &mut self.waiting {
-            let dataset = file.open_dataset(path)?;
-            for (corner, packed) in chunks.drain(..) {
-                let offset = dataset.store_chunk(&corner, &packed)?;
-                self.stored.push((*array, (offset, packed.len() as u64, checksum(&packed))));
+        for packed in self.datasets.iter_mut().filter(|packed| last || !packed.waiting.is_empty()) {
+            let dataset = file.open_dataset(&packed.path)?;
+            for (corner, bytes) in packed.waiting.drain(..) {
+                dataset.store_chunk(&corner, &bytes)?;
+            }
+            if last {
+                let offsets = dataset.chunk_offsets()?;
+                packed.places.iter_mut().zip(offsets).for_each(|(place, at)| place.0 = at);
             }
         }
-        self.waiting.drain(..self.waiting.len().saturating_sub(1));
         self.bytes = 0;
         file.close()
     }
 
-    pub fn finish(mut self) -> Result<Vec<(usize, Place)>> {
-        self.flush().map(|()| self.stored)
+    /// Each array's number, and the places of its chunks.
+    pub fn finish(mut self) -> Result<impl Iterator<Item = (usize, Vec<Place>)>> {
+        self.flush(true)?;
+        Ok(self.datasets.into_iter().map(|packed| (packed.array, packed.places)))
     }
 }
 
@@ -197,9 +204,10 @@ impl Packer<'_, '_> {
             (*index, rows) = (rows % *index, rows / *index);
         }
         self.store.bytes += packed.len();
-        if let Some(dataset) = self.store.waiting.last_mut() {
-            dataset.chunks.push((corner, packed));
+        if let Some(dataset) = self.store.datasets.last_mut() {
+            dataset.places.push((0, packed.len() as u64, checksum(&packed)));
+            dataset.waiting.push((corner, packed));
         }
-        if self.store.bytes >= BATCH_BYTES { self.store.flush() } else { Ok(()) }
+        if self.store.bytes >= BATCH_BYTES { self.store.flush(false) } else { Ok(()) }
     }
 }

@@ -33,10 +33,26 @@ impl LazyFile {
     }
 }
 
+/// Makes a file's bytes durable.
+pub fn sync(file: &File) -> io::Result<()> {
+    use rustix::io::Errno;
+    // On a Mac this is F_FULLFSYNC, which network file systems refuse. Their fsync is enough.
+    let unsupported = |cause: &io::Error| {
+        matches!(Errno::from_io_error(cause), Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL))
+    };
+    match file.sync_data() {
+        Err(cause) if cfg!(target_vendor = "apple") && unsupported(&cause) => {
+            Ok(rustix::fs::fsync(file)?)
+        }
+        result => result,
+    }
+}
+
 /// Makes the names in a folder durable.
 pub fn sync_folder(folder: &Path) -> Result<()> {
     let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
+    let whole = if cfg!(target_vendor = "apple") { sync } else { File::sync_all };
+    match File::open(folder).and_then(|folder| whole(&folder)) {
         // Some network file systems cannot sync a folder, and need not.
         Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => Ok(()),
         result => result.on("sync", folder),
@@ -80,8 +96,8 @@ impl Throttle {
 
 /// Writes all of `pieces`, one after another, from `offset` on.
 pub fn write_pieces(file: &File, pieces: &[Bytes], mut offset: u64) -> io::Result<()> {
-    // The smallest limit on one call among the systems that Fluxline runs on.
-    const AT_ONCE: usize = 1024;
+    // A Mac takes 1,024 pieces in one call, but less than 2 GiB.
+    const AT_ONCE: usize = 512;
     let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
     let mut left = &mut slices[..];
     IoSlice::advance_slices(&mut left, 0);

@@ -104,7 +104,7 @@ impl Reader<'_> {
                 length = self.payload.read_direct(offset, out)?;
             }
             if length == 0 {
-                (self.start, self.piece) = self.payload.piece(offset)?;
+                (self.start, self.piece) = self.payload.piece(offset, out.len() as u64)?;
             }
             offset += length as u64;
             out = &mut out[length..];

@@ -2,7 +2,8 @@
 
 use std::{
     cell::Cell,
-    ffi::{CStr, CString, c_int, c_void},
+    env,
+    ffi::{CStr, CString, OsStr, c_int, c_void},
     marker::PhantomData,
     os::unix::ffi::OsStrExt,
     path::Path,
@@ -17,7 +18,7 @@ use fluxline_model::{
     sync::{Mutex, MutexGuard},
 };
 use hdf5_metno_sys::{
-    h5::*, h5a::*, h5d::*, h5e::*, h5f::*, h5g::*, h5i::*, h5p::*, h5r::*, h5s::*, h5t::*,
+    h5::*, h5a::*, h5d::*, h5e::*, h5f::*, h5g::*, h5i::*, h5p::*, h5pl::*, h5r::*, h5s::*, h5t::*,
 };
 
 /// Proof that this thread holds HDF5's one lock. Every handle borrows it.
@@ -28,22 +29,6 @@ pub struct Library {
 static LOCK: Mutex<()> = Mutex::new(());
 
 thread_local!(static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) });
-
-/// A fork waits until HDF5 is idle. Else the child would find it locked, and halfway through a call.
-///
-/// Call it before starting a thread that will use HDF5: a fork that has begun would miss it.
-pub fn guard_against_forks() {
-    unsafe extern "C" fn before() {
-        FORKING.set(Some(LOCK.lock()));
-    }
-    unsafe extern "C" fn after() {
-        FORKING.take();
-    }
-    static GUARDED: Once = Once::new();
-    // SAFETY: the handlers only take and release a lock whose holders never fork.
-    GUARDED
-        .call_once(|| unsafe { _ = libc::pthread_atfork(Some(before), Some(after), Some(after)) });
-}
 
 /// Calls HDF5, and turns its negative results into errors.
 macro_rules! call {
@@ -185,14 +170,50 @@ fn datatype<'a>(dtype: Dtype) -> Result<Handle<'a>> {
     }
 }
 
+/// Makes this copy of HDF5 safe inside another program. It must have run, on one of that program's
+/// own threads, before a thread starts that will use HDF5.
+pub fn prepare() {
+    // A fork waits until HDF5 is idle. Else the child would find it locked, and in mid-call.
+    unsafe extern "C" fn before() {
+        FORKING.set(Some(LOCK.lock()));
+    }
+    unsafe extern "C" fn after() {
+        FORKING.take();
+    }
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(|| {
+        // SAFETY: the handlers only take and release a lock whose holders never fork.
+        unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+        // These are meant for the program's own HDF5. This one reads them once, as it starts.
+        let given = |name| Some((name, env::var_os(name)?));
+        let hidden: Vec<_> =
+            ["HDF5_DRIVER", "HDF5_VOL_CONNECTOR"].into_iter().filter_map(given).collect();
+        if !hidden.is_empty() {
+            // SAFETY: a variable that exists is replaced in place, so no reader's list is moved.
+            let set = |name, value: &OsStr| unsafe { env::set_var(name, value) };
+            hidden.iter().for_each(|(name, _)| set(name, OsStr::new("")));
+            let _ = Library::start();
+            hidden.iter().for_each(|(name, value)| set(name, value));
+        }
+    });
+}
+
 impl Library {
     pub fn lock() -> Result<Self> {
-        guard_against_forks();
+        prepare();
+        Self::start()
+    }
+
+    fn start() -> Result<Self> {
         let library = Self { _lock: LOCK.lock() };
         // Background threads may still be at work while the process exits.
         let _ = call!(H5dont_atexit());
         call!(H5open())?;
         call!(H5Eset_auto2(H5E_DEFAULT, None, ptr::null_mut()))?;
+        // It would load any library there to try on a damaged file, and anyone can make that folder.
+        let mut plugin_folders = 0;
+        call!(H5PLsize(&mut plugin_folders))?;
+        (0..plugin_folders).try_for_each(|_| call!(H5PLremove(0)).map(drop))?;
         Ok(library)
     }
 
@@ -221,10 +242,6 @@ impl Library {
         let mode = if writable { H5F_ACC_RDWR } else { H5F_ACC_RDONLY };
         handle(call!(H5Fopen(path.as_ptr(), mode, access.id)))
     }
-}
-
-fn full_corner(corner: &[u64]) -> [u64; H5S_MAX_RANK as usize] {
-    std::array::from_fn(|axis| corner.get(axis).copied().unwrap_or(0))
 }
 
 /// An object's address, as the attributes of dimension scales hold it.
@@ -298,25 +315,25 @@ impl<'a> Handle<'a> {
         handle(call!(H5Dopen2(self.id, c_text(path).as_ptr(), H5P_DEFAULT)))
     }
 
-    /// Adds a chunk that is compressed already, and returns where it lies in the file.
-    pub fn store_chunk(&self, corner: &[u64], bytes: &[u8]) -> Result<u64> {
-        let (full, data) = (full_corner(corner), bytes.as_ptr().cast());
-        call!(H5Dwrite_chunk(self.id, H5P_DEFAULT, 0, full.as_ptr(), bytes.len(), data))?;
-        self.chunk_offset(corner)
+    /// Adds a chunk that is compressed already. Indices left out of its `corner` are 0.
+    pub fn store_chunk(&self, corner: &[u64], bytes: &[u8]) -> Result<()> {
+        let mut full = [0; H5S_MAX_RANK as usize];
+        full[..corner.len()].copy_from_slice(corner);
+        let data = bytes.as_ptr().cast();
+        call!(H5Dwrite_chunk(self.id, H5P_DEFAULT, 0, full.as_ptr(), bytes.len(), data)).map(drop)
     }
 
-    /// Where the chunk with this first element begins in the file. Indices left out are 0.
-    pub fn chunk_offset(&self, corner: &[u64]) -> Result<u64> {
-        let corner = full_corner(corner);
-        let (mut mask, mut offset, mut size) = (0, 0, 0);
-        call!(H5Dget_chunk_info_by_coord(
-            self.id,
-            corner.as_ptr(),
-            &mut mask,
-            &mut offset,
-            &mut size
-        ))?;
-        Ok(offset)
+    /// Where each chunk begins in the file. The 1.8 format's tree lists them in C order, and asking
+    /// for one by its corner would walk all of it.
+    pub fn chunk_offsets(&self) -> Result<Vec<u64>> {
+        extern "C" fn keep(_: *const u64, _: u32, at: u64, _: u64, list: *mut c_void) -> c_int {
+            // SAFETY: `list` is the vector from below.
+            unsafe { (*list.cast::<Vec<u64>>()).push(at) };
+            0
+        }
+        let mut offsets: Vec<u64> = Vec::new();
+        call!(H5Dchunk_iter(self.id, H5P_DEFAULT, Some(keep), (&raw mut offsets).cast()))?;
+        Ok(offsets)
     }
 
     /// `data` must hold an element of `dtype` for each one of `shape`.

@@ -9,6 +9,7 @@ mod h5;
 pub mod index;
 pub mod join;
 pub mod naming;
+mod pages;
 pub mod plan;
 pub mod seal;
 pub mod segment;
@@ -16,4 +17,4 @@ mod skeleton;
 mod summaries;
 pub mod write;
 
-pub use h5::guard_against_forks;
+pub use h5::prepare;

@@ -3,7 +3,10 @@
 //! Stock readers join the roots of all a launch's segments, so what one segment chose binds the
 //! next. The [`Plan`] carries that.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use fluxline_model::{Field, Stamp, Value};
 use serde::{Deserialize, Serialize};
@@ -44,7 +47,12 @@ impl Entry {
 
 pub struct Outline {
     pub stamp: Stamp,
-    pub entries: Vec<Entry>,
+    /// Shared with the step before, where they are known to be the same.
+    pub entries: Arc<[Entry]>,
+}
+
+fn alike(a: &Outline, b: &Outline) -> bool {
+    Arc::ptr_eq(&a.entries, &b.entries)
 }
 
 /// One dataset.
@@ -148,12 +156,17 @@ fn stepped(step: &Outline) -> impl Iterator<Item = &Field> {
 fn first_changes<'a>(fields: impl Iterator<Item = &'a Field>, steps: &[Outline]) -> Vec<usize> {
     let mut lasted: Vec<_> = fields.map(|field| (field, 0)).collect();
     let by_name: HashMap<_, _> = lasted.iter().enumerate().map(|(i, f)| (f.0.name(), i)).collect();
-    for (position, step) in steps.iter().enumerate() {
-        for field in stepped(step) {
-            if let Some((known, count)) = by_name.get(field.name()).map(|&i| &mut lasted[i]) {
-                *count += usize::from(*count == position && *known == field);
+    let mut position = 0;
+    for run in steps.chunk_by(alike) {
+        for field in stepped(&run[0]) {
+            if let Some((known, count)) = by_name.get(field.name()).map(|&i| &mut lasted[i])
+                && *count == position
+                && *known == field
+            {
+                *count += run.len();
             }
         }
+        position += run.len();
     }
     lasted.into_iter().map(|(_, count)| count).collect()
 }
@@ -250,11 +263,12 @@ fn collect_arrays(steps: &[Outline]) -> Vec<Array> {
     let mut last_step: Vec<usize> = Vec::new();
     for (position, step) in steps.iter().enumerate() {
         last_step.resize(step.entries.len(), usize::MAX);
+        let repeats = position > 0 && alike(&steps[position - 1], step);
         for (index, entry) in step.entries.iter().enumerate() {
             let array = &mut last_step[index];
             if entry.is_static() {
                 *array = arrays.len();
-            } else if arrays.get(*array).is_none_or(|array| array.entry != *entry) {
+            } else if !repeats && arrays.get(*array).is_none_or(|array| array.entry != *entry) {
                 *array = *known.entry(entry).or_insert(arrays.len());
             }
             if *array == arrays.len() {

@@ -1,6 +1,6 @@
 //! Turning complete steps into a launch's next segments.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use fluxline_model::{
     Error, Launch, Result, Stamp,
@@ -13,7 +13,7 @@ use fluxline_model::{
 };
 
 use crate::{
-    block::{Block, Region},
+    block::{Block, Payload, Region},
     gather::gather,
     index::Serials,
     join::join,
@@ -27,10 +27,27 @@ const UNSUMMARISED_BYTES: u64 = 256;
 
 pub struct WholeStep {
     pub stamp: Stamp,
-    /// By rank, then by put.
-    pub blocks: Vec<Block>,
+    pub blocks: Blocks,
     /// The writer and serial of each share.
     pub shares: Vec<(u64, u64)>,
+}
+
+/// Each rank's, in order of rank.
+pub type Payloads = Vec<(u32, Arc<dyn Payload>)>;
+
+pub enum Blocks {
+    /// By rank, then by put.
+    New(Vec<Block>),
+    /// Those of the step before, at the same offsets in these bytes.
+    Repeated(Payloads),
+}
+
+/// Where one step's values are.
+struct Source {
+    /// For each entry, its blocks in the last step that was not a repetition.
+    blocks: Arc<[Vec<Block>]>,
+    /// What a repetition has in place of their payloads.
+    payloads: Payloads,
 }
 
 /// Where the segments go.
@@ -86,11 +103,19 @@ pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<
     let _turn = to.rate.is_none().then(Turn::wait);
     let (mut outlines, mut sources, mut shares) = (Vec::new(), Vec::new(), Vec::new());
     let mut conflicts = Vec::new();
+    let (mut entries, mut blocks): (Arc<[_]>, Arc<[_]>) = Default::default();
     for step in steps {
-        let joined = join(step.blocks, to.part.rank().is_none(), &mut conflicts);
-        let (entries, blocks): (_, Vec<_>) = joined.into_iter().unzip();
-        outlines.push(Outline { stamp: step.stamp, entries });
-        sources.push(blocks);
+        let payloads = match step.blocks {
+            Blocks::Repeated(payloads) => payloads,
+            Blocks::New(new) => {
+                let joined: (Vec<_>, Vec<_>) =
+                    join(new, to.part.rank().is_none(), &mut conflicts).into_iter().unzip();
+                (entries, blocks) = (joined.0.into(), joined.1.into());
+                Vec::new()
+            }
+        };
+        outlines.push(Outline { stamp: step.stamp, entries: entries.clone() });
+        sources.push(Source { blocks: blocks.clone(), payloads });
         shares.push(step.shares);
     }
     let mut first = 0;
@@ -105,7 +130,7 @@ pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<
             ranks: to.ranks,
             rate: to.rate,
         };
-        let mut supply = Sources { blocks: &sources[first..], rank: to.part.rank().unwrap_or(0) };
+        let mut supply = Sources { steps: &sources[first..], rank: to.part.rank().unwrap_or(0) };
         write_file(&to.folder.join(name.to_string()), contents, plan, &mut supply)?;
         first = end;
     }
@@ -113,15 +138,14 @@ pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<
 }
 
 struct Sources<'a> {
-    /// By step and entry.
-    blocks: &'a [Vec<Vec<Block>>],
+    steps: &'a [Source],
     /// The one that readers ascribe a whole array to, if nothing else is recorded.
     rank: u32,
 }
 
 impl Sources<'_> {
     fn steps(&self, array: &Array) -> impl Iterator<Item = &[Block]> {
-        array.sources.iter().map(|&(step, entry)| &self.blocks[step][entry][..])
+        array.sources.iter().map(|&(step, entry)| &self.steps[step].blocks[entry][..])
     }
 
     fn is_summarised(&self, array: &Array) -> bool {
@@ -145,7 +169,19 @@ impl Supply for Sources<'_> {
 
     fn pour(&mut self, array: &Array, sink: Sink) -> Result<Vec<BlockSummary>> {
         let (summarised, mut summaries) = (self.is_summarised(array), Vec::new());
-        for blocks in self.steps(array) {
+        let (mut pattern, mut repeated) = (&[][..], Vec::new());
+        for (blocks, &(step, _)) in self.steps(array).zip(&array.sources) {
+            let payloads = &self.steps[step].payloads;
+            if !payloads.is_empty() {
+                if !std::ptr::eq(pattern, blocks) {
+                    (pattern, repeated) = (blocks, blocks.to_vec());
+                }
+                for block in &mut repeated {
+                    let own = payloads.partition_point(|(rank, _)| *rank < block.region.rank);
+                    block.payload = payloads[own].1.clone();
+                }
+            }
+            let blocks = if payloads.is_empty() { blocks } else { &repeated };
             match blocks {
                 [block] if !summarised => block.pour(&mut *sink)?,
                 [block] => summaries.push(block.summarise(&mut *sink)?),

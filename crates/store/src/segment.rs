@@ -1,18 +1,16 @@
-//! Reading a segment: its index, and its values straight from the file.
+//! Opening a segment: its index, and which of its arrays each step has.
 
 use std::{fs::File, os::unix::fs::FileExt, path::Path, sync::Arc};
 
-use bytes::Bytes;
-use fluxline_model::{
-    Error, Field, Kind, OnPath, Result, error, fail, record, summary::BlockSummary,
-};
+use fluxline_model::{Field, Kind, OnPath, Result, error, fail};
 
 use crate::{
-    block::{Block, Payload, Region},
+    block::{Block, Region},
     disk::LazyFile,
     h5::Library,
-    index::{Index, PAGE, StoredArray, TRAILER},
+    index::{Index, TRAILER},
     naming::OWN_GROUP,
+    pages::Pages,
     plan::Entry,
     write::checksum_remainder,
 };
@@ -78,27 +76,40 @@ impl Segment {
         position > 0 && own(position).eq(own(position - 1))
     }
 
+    fn named<'a>(&'a self, position: u32, name: &'a str) -> impl Iterator<Item = &'a Member> {
+        self.members(position).into_iter().flat_map(move |members| {
+            let from = members.partition_point(|member| self.field(member).name() < name);
+            members[from..].iter().take_while(move |member| self.field(member).name() == name)
+        })
+    }
+
+    /// The last step, from this position up to step `limit`, until which a variable lies in the
+    /// same arrays or in none.
+    pub fn unchanged_until(&self, position: u32, name: &str, limit: u64) -> u64 {
+        let later = &self.index.steps[position as usize + 1..];
+        let mut count = later.partition_point(|stamp| stamp.number <= limit);
+        let arrays = |position| self.named(position, name).map(|member| member.array);
+        if self.members.last().is_some_and(|member| member.position.is_some()) {
+            let same = |&at: &u32| arrays(at).next().is_none() || arrays(at).eq(arrays(position));
+            count = (position + 1..).take(count).take_while(same).count();
+        }
+        self.index.steps[position as usize + count].number
+    }
+
     /// If `held`, the blocks keep the file open, and so readable even if it is deleted.
     pub fn blocks(self: &Arc<Self>, position: u32, name: &str, held: bool) -> Result<Vec<Block>> {
-        let named = self.members(position).into_iter().flat_map(|members| {
-            let from = members.partition_point(|member| self.field(member).name() < name);
-            members[from..].iter().take_while(|member| self.field(member).name() == name)
-        });
         let block = |member: &Member| {
-            let stored = &self.index.arrays[member.array as usize];
+            let entry = &self.index.arrays[member.array as usize].entry;
             let slot = if member.position.is_some() { member.slot } else { position };
-            let pages = Pages {
-                segment: self.clone(),
-                held: held.then(|| self.file.open()).transpose()?,
-                array: member.array as usize,
-                slot: slot as usize,
-                length: stored.entry.bytes(),
-            };
-            let field = stored.entry.field.clone();
-            let region = stored.entry.part.clone().unwrap_or_else(|| Region::whole(&field.shape));
-            Ok(Block { field, region, payload: Arc::new(pages), offset: 0 })
+            let file = held.then(|| self.file.open()).transpose()?;
+            Ok(Block {
+                field: entry.field.clone(),
+                region: entry.part.clone().unwrap_or_else(|| Region::whole(&entry.field.shape)),
+                payload: Arc::new(Pages::new(self.clone(), member.array as usize, file)),
+                offset: u64::from(slot) * entry.bytes().max(1),
+            })
         };
-        named.map(block).collect()
+        self.named(position, name).map(block).collect()
     }
 
     /// Checks the bytes that only stock readers depend on: HDF5's own, `step` and `time`.
@@ -140,100 +151,4 @@ fn read_index(file: &File, path: &Path) -> Result<Index> {
             Index::decode(&read(extent)?)
         },
     )
-}
-
-/// One step of one array.
-struct Pages {
-    segment: Arc<Segment>,
-    held: Option<Arc<File>>,
-    array: usize,
-    slot: usize,
-    length: u64,
-}
-
-impl Pages {
-    fn stored(&self) -> &StoredArray {
-        &self.segment.index.arrays[self.array]
-    }
-
-    fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        // On AMD's processors the kernel copies four times slower to just past the file's place in
-        // a page, which is where malloc puts large arrays. So read further on, and move it back.
-        const SHIFT: usize = 64;
-        let past = (out.as_ptr() as u64).wrapping_sub(offset) % 4096;
-        if (1..32).contains(&past) && out.len() > 4096 {
-            let most = out.len() - SHIFT;
-            self.read_at(offset, &mut out[SHIFT..])?;
-            out.copy_within(SHIFT.., 0);
-            return self.read_at(offset + most as u64, &mut out[most..]);
-        }
-        let name = &self.segment.file;
-        match &self.held {
-            Some(file) => file.read_exact_at(out, offset),
-            None => name.open()?.read_exact_at(out, offset),
-        }
-        .on("read", &name.path)
-    }
-
-    fn damaged(&self) -> Error {
-        let path = self.segment.file.path.display();
-        error!(Damaged, "it fails its checksum in {path}; restore that file from a copy")
-    }
-
-    /// `start` is a page's start, and `out` ends with a page.
-    fn read_pages(&self, start: u64, out: &mut [u8]) -> Result<()> {
-        let stored = self.stored();
-        let page = stored.first_page + self.slot as u64 * stored.pages_per_step() + start / PAGE;
-        let mut checksums = [0; 8 * Self::AT_ONCE];
-        let checksums = &mut checksums[..out.len().div_ceil(PAGE as usize) * 8];
-        self.read_at(self.segment.index.checksums + page * 8, checksums)?;
-        self.read_at(stored.offset(self.slot) + start, out)?;
-        let found = out.chunks(PAGE as usize).map(|page| record::checksum(page).to_le_bytes());
-        let sound = found.eq(checksums.as_chunks::<8>().0.iter().copied());
-        if sound { Ok(()) } else { Err(self.damaged()) }
-    }
-
-    /// Few enough to be checked while they are still in the processor's cache.
-    const AT_ONCE: usize = 16;
-}
-
-impl Payload for Pages {
-    fn piece(&self, offset: u64) -> Result<(u64, Bytes)> {
-        if let Some(chunks) = &self.stored().chunks {
-            // A chunk may hold several steps.
-            let base = self.slot as u64 * self.length;
-            let read = chunks.read(base + offset, |at, out| self.read_at(at, out))?;
-            let (start, chunk) = read.ok_or_else(|| self.damaged())?;
-            let (from, until) =
-                (start.max(base), (start + chunk.len() as u64).min(base + self.length));
-            return Ok((
-                from - base,
-                chunk.slice((from - start) as usize..(until - start) as usize),
-            ));
-        }
-        let start = offset / PAGE * PAGE;
-        let mut page = vec![0; PAGE.min(self.length - start) as usize];
-        self.read_pages(start, &mut page)?;
-        Ok((start, page.into()))
-    }
-
-    fn read_direct(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
-        let wanted = (out.len() as u64).min(PAGE * Self::AT_ONCE as u64);
-        let length = if offset + wanted == self.length { wanted } else { wanted / PAGE * PAGE };
-        if length == 0 || !offset.is_multiple_of(PAGE) || self.stored().chunks.is_some() {
-            return Ok(0);
-        }
-        self.read_pages(offset, &mut out[..length as usize])?;
-        Ok(length as usize)
-    }
-
-    fn summaries(&self) -> Result<Option<Vec<BlockSummary>>> {
-        let Some(rows) = &self.stored().rows else { return Ok(None) };
-        let (table, length) = self.segment.index.summaries;
-        let range = rows.range(self.slot).filter(|range| range.end <= length);
-        let range = range.ok_or_else(|| self.damaged())?;
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.read_at(table + range.start, &mut bytes)?;
-        rows.read(&bytes).map(Some).ok_or_else(|| self.damaged())
-    }
 }

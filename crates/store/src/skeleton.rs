@@ -141,7 +141,7 @@ fn reserve<'a>(
     };
     let dataset = handle.dataset(&array.name, variable.dtype, &shape, &storage)?;
     let offsets = match storage {
-        Storage::ByFirstAxis => (0..steps).map(|step| dataset.chunk_offset(&[step])).collect(),
+        Storage::ByFirstAxis => dataset.chunk_offsets(),
         Storage::Deflated { .. } => Ok(Vec::new()),
         _ => Ok(vec![dataset.extent().0]),
     }?;

@@ -68,7 +68,7 @@ pub fn write_file(
     if fs::symlink_metadata(path).is_ok() {
         fail!(Conflict, "{} exists, and is never overwritten; choose another name", path.display());
     }
-    let needed: u64 = contents.steps.iter().flat_map(|s| &s.entries).map(|e| e.bytes()).sum();
+    let needed: u64 = contents.steps.iter().flat_map(|s| &*s.entries).map(|e| e.bytes()).sum();
     let (free, size) = disk_space(folder)?;
     // A file system that reports no size at all does not know it.
     if size > 0 && free < needed + (1 << 20) {
@@ -155,8 +155,10 @@ impl Draft<'_> {
                 self.pour(arrays[position], stored, &mut |bytes| packer.write(&bytes))?;
             }
         }
-        for (position, place) in store.finish()? {
-            index.arrays[position].chunks.iter_mut().for_each(|chunks| chunks.stored.push(place));
+        for (position, places) in store.finish()? {
+            if let Some(chunks) = &mut index.arrays[position].chunks {
+                chunks.stored = places;
+            }
         }
         let library = Library::lock()?;
         skeleton::finish(library.open(self.path, true)?, index)

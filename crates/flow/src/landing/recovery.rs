@@ -1,14 +1,15 @@
 //! Opening a landing: learning from the disk what earlier ones, and an agent, have done.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, TryLockError},
     path::Path,
     sync::Arc,
 };
 
-use fluxline_model::{OnPath, Opening, Result, error, fail, record};
+use fluxline_model::{OnPath, Opening, Result, error, fail, frame::Role, record};
 use fluxline_store::{
-    disk::{LazyFile, create_folder, sync_folder},
+    disk::{LazyFile, create_folder, sync, sync_folder},
     naming::{Part, SegmentName, parse_deletion},
     segment::Segment,
     write::UNFINISHED,
@@ -16,9 +17,9 @@ use fluxline_store::{
 
 use super::{Landing, after_closing};
 use crate::{
-    assembly::Kept,
     frame_file::{Appender, SPOOL_ENDING, Scanner},
     pending::Pending,
+    pieces::Kept,
     retention::Retention,
     roster::{ROSTER_ENDING, Roster},
 };
@@ -37,8 +38,8 @@ impl Drop for Seat {
 }
 
 impl<R> Landing<R> {
-    /// Opens a launch's folder, new or not. `openings` are those of a part's ranks; without any,
-    /// the launch must be described there.
+    /// Opens a launch's folder, new or not. `openings` are those of a part's ranks. Without any,
+    /// it takes over what the part's writers have left there.
     pub fn open(folder: &Path, part: Part, openings: &[Opening]) -> Result<Self> {
         create_folder(folder)?;
         let path = folder.join(format!("{part}{ROSTER_ENDING}"));
@@ -56,17 +57,23 @@ impl<R> Landing<R> {
                 folder.display()
             );
         }
+        let mut recorded = BTreeMap::new();
         let (mut roster, mut scanner, mut abandoned) =
             (Roster::default(), Scanner::default(), Vec::new());
         scanner.scan_all(&LazyFile::new(path.clone()), |frame, _| {
             abandoned.extend(after_closing(&frame));
+            if frame.label.role == Role::Open {
+                recorded.insert(frame.label.rank, frame.opening()?);
+            }
             roster.note(&frame)
         })?;
+        let (orphaned, recorded) = (openings.is_empty(), Vec::from_iter(recorded.into_values()));
+        let openings = if orphaned { &recorded } else { openings };
         // What is left of a torn frame would look like damage behind a shorter one.
         if scanner.damage().next().is_none() {
             file.set_len(scanner.position).on("write", &path)?;
         }
-        file.sync_data().on("sync", &path)?;
+        sync(&file).on("sync", &path)?;
         let launch = roster.launch.as_ref().or(openings.first().map(|opening| &opening.launch));
         let launch = launch.ok_or_else(|| error!(NotFound, "{} is empty", path.display()))?;
         let ranks = if part == Part::Whole { launch.ranks as usize } else { openings.len() };
@@ -98,7 +105,7 @@ impl<R> Landing<R> {
             notices: Vec::new(),
         };
         abandoned.into_iter().for_each(|serials| landing.assembly.settle(serials));
-        landing.recover(openings)?;
+        landing.recover(openings, orphaned)?;
         Ok(landing)
     }
 
@@ -131,7 +138,7 @@ impl<R> Landing<R> {
 
     /// Reads what earlier landings left. They may have died before a sync, so it is synced here:
     /// frames that come again are confirmed without being written.
-    fn recover(&mut self, openings: &[Opening]) -> Result<()> {
+    fn recover(&mut self, openings: &[Opening], orphaned: bool) -> Result<()> {
         let entries = fs::read_dir(&self.folder).on("list", &self.folder)?.flatten();
         let mut names: Vec<_> =
             entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -149,7 +156,10 @@ impl<R> Landing<R> {
             if unfinished.is_some_and(|name| part_of(name.0) == Some(self.part)) {
                 fs::remove_file(&path).on("remove", &path)?;
             } else if let Some((first, last)) = parse_deletion(name) {
-                self.pending.note_sealed(first, last);
+                // Spooled steps may hold static variables, which retention saves from segments.
+                if !orphaned {
+                    self.pending.note_sealed(first, last);
+                }
             } else if let Some(part) =
                 part_of(name).filter(|p| *p == self.part || predecessors.contains(p))
             {
@@ -169,12 +179,18 @@ impl<R> Landing<R> {
             if !own && !part.is_some_and(|part| predecessors.contains(&part)) {
                 continue;
             }
-            let (spool, mut scanner) =
-                (Arc::new(LazyFile::new(self.folder.join(name))), Scanner::default());
-            spool.open()?.sync_data().on("sync", &spool.path)?;
+            let mut path = self.folder.join(name);
+            if own && orphaned {
+                // A writer that is alive beyond the reach of locks notices this at its next write.
+                let taken = self.new_spool_path();
+                fs::rename(&path, &taken).on("take over", &path)?;
+                path = taken;
+            }
+            let (spool, mut scanner) = (Arc::new(LazyFile::new(path)), Scanner::default());
+            sync(&*spool.open()?).on("sync", &spool.path)?;
             scanner.scan_all(&spool, |frame, at| {
                 if own || openings.iter().any(|opening| opening.writer == frame.label.writer) {
-                    self.add(&frame, Kept::Filed(spool.clone(), at))?;
+                    self.add(&frame, Kept::filed(&frame, &spool, at))?;
                 }
                 Ok(())
             })?;
