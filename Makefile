@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 export VIRTUAL_ENV := $(VENV)
+export CARGO_TARGET_DIR := $(CURDIR)/target
 # As in hatch_build.py, so that pip and the rules here share what cargo has built.
 export PYO3_BUILD_EXTENSION_MODULE := 1
 export PYO3_PYTHON := $(VENV)/bin/python
@@ -45,6 +46,7 @@ bench: .venv/built .venv/extra-bench
 	"$(VENV)/bin/python" bench/loopback.py
 	"$(VENV)/bin/python" bench/crowd.py
 	"$(VENV)/bin/python" bench/checkpoint.py
+	"$(VENV)/bin/python" bench/calls.py
 	"$(VENV)/bin/python" bench/cluster.py
 	"$(VENV)/bin/python" bench/steps.py
 	"$(VENV)/bin/python" bench/shot.py

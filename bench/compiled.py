@@ -1,17 +1,19 @@
-"""Compiling the benchmarks' C programs against the library that `make library` built."""
+"""Compiling the benchmarks' C and Fortran programs against the installed package."""
 
+import shlex
 import subprocess
 from pathlib import Path
+
+from harness import FLUXLINE
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
 def build(compiler: str, source: str, folder: Path, *flags: object) -> Path:
     """`source` is a path from the project's root."""
-    make = ["make", "--silent", "-C", ROOT, "--old-file", "target/release/libfluxline.so"]
-    subprocess.run([*map(str, make), "install-c", f"PREFIX={folder}"], check=True)
-    program, libraries = folder / Path(source).stem, folder / "lib"
-    linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lfluxline", "-lm"]
-    command = [compiler, "-O3", ROOT / source, f"-I{folder}/include", *flags, *linking]
-    subprocess.run([*map(str, command), "-o", program], check=True)
+    program = folder / Path(source).stem
+    language = [] if source.endswith(".c") else ["--compiler", compiler]
+    ours = shlex.split(subprocess.check_output([FLUXLINE, "flags", *language], text=True))
+    command = [compiler, "-O3", ROOT / source, *flags, *ours, "-lm", "-o", program]
+    subprocess.run([*map(str, command)], check=True)
     return program

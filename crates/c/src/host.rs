@@ -17,13 +17,13 @@ unsafe extern "C" {
     #[cfg(target_env = "gnu")]
     fn on_exit(handler: extern "C" fn(c_int, *mut ()), argument: *mut ()) -> c_int;
     #[cfg(target_os = "macos")]
-    static _FE_DFL_ENV: FloatEnvironment;
+    static _FE_DFL_ENV: u64;
 }
 
 /// C's macro `FE_DFL_ENV`.
 fn default_environment() -> *const FloatEnvironment {
     #[cfg(target_os = "macos")]
-    return &raw const _FE_DFL_ENV;
+    return (&raw const _FE_DFL_ENV).cast();
     #[cfg(target_os = "linux")]
     return std::ptr::without_provenance(usize::MAX);
 }
