@@ -221,6 +221,12 @@ def form(node: Node) -> str:
     return _digest(repr((code, shape, node.storage.get("chunks"), node.storage.get("filters"))))
 
 
+def encode_layout(node: Node) -> dict[str, Any]:
+    """What the hub must know to send a dataset's values itself, unless they are in chunks."""
+    size = np.dtype(node.dtype).itemsize
+    return {"form": form(node), "shape": node.shape or [], "size": size, "offset": node.offset}
+
+
 def encode_node(node: Node, asked: str) -> dict[str, Any]:
     storage = {key: value for key, value in node.storage.items() if key != "fillvalue"}
     facts = {

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fluxline.errors import ConflictError, DamagedError, FluxlineError, InvalidError, NotFoundError
 from fluxline.indexing import Pick, as_index
 from fluxline.trees import hdf5_facts as facts
-from fluxline.trees.encoding import form
+from fluxline.trees.encoding import encode_layout
 from fluxline.trees.files import Bounds, Files, OpenFile, address, locate, text
 from fluxline.trees.source import Node, Source, join
 
@@ -258,8 +258,7 @@ class Hdf5Source(Source):
                 where, index = facts.layout(found.id, plist, node, found.file)
         except FluxlineError:
             return {"volatile": True}, b""
-        size = np.dtype(node.dtype).itemsize
-        return where | {"form": form(node), "shape": node.shape or [], "size": size}, index
+        return encode_layout(node) | where, index
 
     def read(self, node: Node, picks: Sequence[Pick]) -> NDArray[Any]:
         with _Reading(f"{node.path} in {self._name}"):

@@ -79,7 +79,7 @@ def attributes(owner: Any, references: References) -> dict[str, Any]:
 
 
 def _attribute(attribute: Any, references: References) -> Any:
-    shape, dtype = attribute.shape, attribute.dtype
+    shape, dtype = attribute.shape, _type_of(attribute)[0]
     if shape is None:
         return h5py.Empty(dtype)
     array = np.zeros(shape, dtype)
@@ -101,10 +101,27 @@ def _memory_type(dtype: np.dtype[Any]) -> Any:
     return _MEMORY_TYPES[dtype.str]
 
 
+_TYPES: dict[bytes, tuple[np.dtype[Any], bool]] = {}
+
+
+def _type_of(holder: Any) -> tuple[np.dtype[Any], bool]:
+    """The type in which h5py gives a dataset or attribute, and whether the file holds just that."""
+    stored = holder.get_type()
+    if (key := stored.encode()) not in _TYPES:
+        if len(_TYPES) >= 256:
+            _TYPES.clear()
+        dtype = stored.dtype
+        _TYPES[key] = dtype, not dtype.hasobject and stored == h5t.py_create(dtype, logical=True)
+    return _TYPES[key]
+
+
 def describe_dataset(node: Node, dataset: Any, plist: Any) -> None:
-    space = dataset.get_space()
-    node.kind, node.dtype, node.shape = "dataset", dataset.dtype, space.shape
-    if plist.get_layout() == h5d.CHUNKED:
+    space, (dtype, is_as_stored), stored = dataset.get_space(), _type_of(dataset), plist.get_layout()
+    node.kind, node.dtype, node.shape = "dataset", dtype, space.shape
+    if stored == h5d.CONTIGUOUS and is_as_stored and node.shape:
+        is_written = dataset.get_storage_size() == math.prod(node.shape) * dtype.itemsize
+        node.offset = dataset.get_offset() if is_written else None
+    if stored == h5d.CHUNKED:
         node.storage["chunks"] = plist.get_chunk()
         filters = map(plist.get_filter, range(plist.get_nfilters()))
         node.storage["filters"] = [(id, values, text(name)) for id, _, values, name in filters]
@@ -140,14 +157,9 @@ def name_axes(node: Node) -> None:
 
 def layout(dataset: Any, plist: Any, node: Node, file: OpenFile) -> tuple[dict[str, Any], bytes]:
     """Where the values lie, if they are stored as h5py gives them; and the index of chunks."""
-    dtype: np.dtype[Any] = np.dtype(node.dtype)
-    if dtype.hasobject or not node.shape:
+    dtype, is_as_stored = _type_of(dataset)
+    if not is_as_stored or not node.shape:
         return {}, b""
-    if dataset.get_type() != h5t.py_create(dtype, logical=True):
-        return {}, b""
-    if plist.get_layout() == h5d.CONTIGUOUS:
-        is_stored = dataset.get_storage_size() == math.prod(node.shape) * dtype.itemsize
-        return {"offset": dataset.get_offset() if is_stored else None}, b""
     if plist.get_layout() != h5d.CHUNKED or dataset.get_num_chunks() > MOST_CHUNKS:
         return {}, b""
     index = _chunk_index(dataset, node, file)

@@ -46,6 +46,8 @@ class Node:
     """The same for every path to one object."""
     storage: dict[str, Any] = field(default_factory=dict)
     """HDF5's `chunks`, `filters`, `maxshape` and `fillvalue`, where they are set."""
+    offset: int | None = None
+    """Where in its file the values lie, if they do so in one piece and just as they are read."""
     error: FluxlineError | None = None
     """Why it is broken."""
     memo: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)

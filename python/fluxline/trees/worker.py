@@ -29,7 +29,7 @@ from fluxline.errors import (
 )
 from fluxline.indexing import Pick
 from fluxline.trees import plain
-from fluxline.trees.encoding import dump, encode_error, encode_node, form, nbytes, pack
+from fluxline.trees.encoding import dump, encode_error, encode_layout, encode_node, form, nbytes, pack
 from fluxline.trees.files import Bounds, Files
 from fluxline.trees.hdf5 import Hdf5Source
 from fluxline.trees.queries import describe
@@ -57,7 +57,9 @@ class Tasks:
         return dump(None)
 
     def nodes(self, paths: list[str], ahead: list[str], most: int, values: bool) -> bytes:
+        """The result has the layouts that cost nothing more, which spares first reads a task."""
         self.source.expect(paths)
+        self.reply["result"] = layouts = {}
         waiting = deque([(path, True) for path in paths] + [(path, False) for path in ahead])
         lines: list[bytes] = []
         size, seen, deadline = 0, set(), time.monotonic() + PAGE_SECONDS
@@ -68,6 +70,8 @@ class Tasks:
                 break
             node = describe(self.source, path, fully=fully)
             line = encode_node(node, path)
+            if node.offset is not None and not node.volatile:
+                layouts[node.path] = encode_layout(node)
             if values and fully and size < 8 * PAGE_BYTES:
                 self._add_values(node, line)
             lines.append(dump(line))

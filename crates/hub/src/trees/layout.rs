@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use fluxline_model::{Result, error};
 use fluxline_remote::{filters, wire::Piece};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::{Place, Trees, files::Opened};
 
@@ -60,6 +60,15 @@ impl Layout {
 impl Trees {
     pub(super) fn known_layout(&self, file: &Opened, path: &str) -> Option<Arc<Layout>> {
         self.layouts.lock().get(&(file.version.clone(), path.to_owned())).cloned()
+    }
+
+    /// Takes those that came with a description, by path.
+    pub(super) fn keep_layouts(&self, file: &Opened, found: &Json) {
+        let mut kept = self.layouts.lock();
+        for (path, layout) in HashMap::<String, Layout>::deserialize(found).unwrap_or_default() {
+            let bytes = 2 * path.len() as u64;
+            kept.insert((file.version.clone(), path), Arc::new(layout), bytes);
+        }
     }
 
     /// The layouts that these pieces need, by path. Only files have any.
