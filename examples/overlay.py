@@ -1,6 +1,6 @@
 """Plots a simulation's plasma current over the one that was measured.
 
-python overlay.py https://hub:7433/sim/run42 https://hub:7433/mds/lab/magnetics/31415 overlay.png
+python overlay.py https://home:7433/sim/run42 https://home:7433/mds/lab/magnetics/31415 out.png
 """
 
 import sys
