@@ -158,3 +158,14 @@ def test_connections_past_the_limit_are_told_so(servers, monkeypatch):
         assert status == 503 and b"limit of 40 connections" in answer
     wait_for(lambda: hub.request("/metrics")[0] == 200)
     assert_serving(hub)
+
+
+def test_the_writers_of_a_shared_launch_take_two_lines_of_the_log(hub):
+    for step in range(3):
+        out = fluxline.Writer(f"{hub.url}/run", launch="job", resume="work", shared=True)
+        out.put("x", step)
+        out.end_step(step=step, previous=step - 1 if step else None)
+        out.finish(step) if step == 2 else out.close()
+    hub.stop()
+    lines = [line.split(": ")[-1] for line in hub.log.read_text().splitlines() if " rank " in line]
+    assert len(lines) == 2 and lines[0] == "connected" and lines[1].startswith("closes")

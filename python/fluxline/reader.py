@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fluxline import _core
-from fluxline.errors import DeniedError, NotFoundError
+from fluxline.errors import DeniedError, InvalidError, NotFoundError
 from fluxline.trees.objects import File
 from fluxline.trees.reading import open_source
 from fluxline.values import Path, count, decode_attrs
@@ -193,6 +193,10 @@ class Run(_Variables):
     def step(self, number: int) -> Step:
         """A step by its number."""
         snapshot, steps = self._snapshot, self.steps
+        if isinstance(number, int) and number < 0:
+            raise InvalidError(
+                f"a step's number is 0 or more; by position, write run.step(run.steps[{number}])"
+            )
         position = np.searchsorted(steps, count(number, "a step's number"))
         if position == len(steps) or steps[position] != number:
             known = f"run from {steps[0]} to {steps[-1]}" if len(steps) else "are yet to come"

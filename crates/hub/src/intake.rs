@@ -106,7 +106,7 @@ async fn read_frames(
         let frame = reader.frame(&header, &shared.pool).await?;
         shared.status.count(&frame);
         if label.role == Role::Close {
-            presence.close(frame.closing()?.outcome);
+            presence.close(&frame.closing()?);
         }
         inbox.deliver(frame, Ticket { receipt: reader.receipt(), _memory });
     }

@@ -1,7 +1,7 @@
 //! What a hub or relay says of itself: its writers, and counters in Prometheus's text format.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt::Write,
     sync::{
         Arc,
@@ -12,7 +12,7 @@ use std::{
 use fluxline_link::protocol::Stats;
 use fluxline_model::sync::Mutex;
 use fluxline_model::{
-    Opening, Outcome,
+    Closing, Opening,
     frame::{Frame, Role},
     names::RunPath,
 };
@@ -37,6 +37,8 @@ pub struct WriterStatus {
 #[derive(Default)]
 pub struct Status {
     writers: Mutex<HashMap<u64, WriterStatus>>,
+    /// The titles of shared launches that the log has named. Their writers come and go by the hundred.
+    announced: Mutex<HashSet<String>>,
     pub connections: AtomicU64,
     pub requests: AtomicU64,
     pub refusals: AtomicU64,
@@ -51,15 +53,18 @@ pub struct Presence {
     writer: u64,
     /// Who and what, for the log.
     title: String,
+    is_shared: bool,
     log: Log,
 }
 
 impl Status {
     pub fn arrive(self: &Arc<Self>, caller: &Caller, opening: &Opening, log: Log) -> Presence {
         let title = format!("{caller} launch {} rank {}", opening.launch.name, opening.rank);
-        let mut writers = self.writers.lock();
+        let (is_shared, mut writers) = (opening.launch.shared, self.writers.lock());
         let writer = writers.entry(opening.writer).or_insert_with(|| {
-            log.say(format_args!("{title}: connected"));
+            if !is_shared || self.announce(&title) {
+                log.say(format_args!("{title}: connected"));
+            }
             WriterStatus {
                 path: caller.run.clone(),
                 run: caller.run.as_str().to_owned(),
@@ -71,7 +76,17 @@ impl Status {
             }
         });
         writer.connections += 1;
-        Presence { status: self.clone(), writer: opening.writer, title, log }
+        Presence { status: self.clone(), writer: opening.writer, title, is_shared, log }
+    }
+
+    /// Whether the title is new.
+    fn announce(&self, title: &str) -> bool {
+        const MOST: usize = 10_000;
+        let mut announced = self.announced.lock();
+        if announced.len() >= MOST {
+            announced.clear();
+        }
+        announced.insert(title.to_owned())
     }
 
     pub fn count(&self, frame: &Frame) {
@@ -132,7 +147,10 @@ impl Presence {
         self.status.writers.lock().entry(self.writer).and_modify(|writer| writer.stats = stats);
     }
 
-    pub fn close(&self, outcome: Outcome) {
+    pub fn close(&self, &Closing { outcome, leaves, .. }: &Closing) {
+        if leaves {
+            return;
+        }
         self.log.say(format_args!(
             "{}: closes, {}",
             self.title,
@@ -149,7 +167,9 @@ impl Drop for Presence {
             writer.connections == 0
         }) {
             writers.remove(&self.writer);
-            self.log.say(format_args!("{}: disconnected", self.title));
+            if !self.is_shared {
+                self.log.say(format_args!("{}: disconnected", self.title));
+            }
         }
     }
 }

@@ -3,6 +3,7 @@
 import math
 import os
 import posixpath
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -110,13 +111,19 @@ def _type_of(holder: Any) -> tuple[np.dtype[Any], bool]:
     if (key := stored.encode()) not in _TYPES:
         if len(_TYPES) >= 256:
             _TYPES.clear()
-        dtype = stored.dtype
-        _TYPES[key] = dtype, not dtype.hasobject and stored == h5t.py_create(dtype, logical=True)
+        dtype, is_as_stored = stored.dtype, False
+        with suppress(TypeError, ValueError):
+            is_as_stored = not dtype.hasobject and stored == h5t.py_create(dtype, logical=True)
+        _TYPES[key] = dtype, is_as_stored
     return _TYPES[key]
 
 
 def describe_dataset(node: Node, dataset: Any, plist: Any) -> None:
-    space, (dtype, is_as_stored), stored = dataset.get_space(), _type_of(dataset), plist.get_layout()
+    space, (dtype, is_as_stored), stored = (
+        dataset.get_space(),
+        _type_of(dataset),
+        plist.get_layout(),
+    )
     node.kind, node.dtype, node.shape = "dataset", dtype, space.shape
     if stored == h5d.CONTIGUOUS and is_as_stored and node.shape:
         is_written = dataset.get_storage_size() == math.prod(node.shape) * dtype.itemsize

@@ -29,7 +29,15 @@ from fluxline.errors import (
 )
 from fluxline.indexing import Pick
 from fluxline.trees import plain
-from fluxline.trees.encoding import dump, encode_error, encode_layout, encode_node, form, nbytes, pack
+from fluxline.trees.encoding import (
+    dump,
+    encode_error,
+    encode_layout,
+    encode_node,
+    form,
+    nbytes,
+    pack,
+)
 from fluxline.trees.files import Bounds, Files
 from fluxline.trees.hdf5 import Hdf5Source
 from fluxline.trees.queries import describe

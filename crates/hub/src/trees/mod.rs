@@ -196,8 +196,8 @@ impl Trees {
             sound.clone()?;
         }
         if let (Ok(()), Some(file)) = (&sound, place.opened()) {
- self.keep_layouts(file, &reply.result);
-}
+            self.keep_layouts(file, &reply.result);
+        }
         let answer = Answer::new(version.or(reply.version), reply.literal, &reply.payload)?;
         if let Some(key) = key.filter(|_| !reply.volatile && sound.is_ok()) {
             let bytes = answer.bytes() + key.1.len() as u64;

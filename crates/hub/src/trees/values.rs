@@ -33,7 +33,7 @@ use super::{
 use crate::runs::{PART_BYTES, READER_PATIENCE, blocking, trailers};
 
 /// What a worker reads at once, from a file and from a mount.
-const WORKER_BYTES: [u64; 2] = [4 << 20, 64 << 20];
+const WORKER_BYTES: [u64; 2] = [4 << 20, 32 << 20];
 /// What an element of any length is taken to weigh.
 const GUESSED_SIZE: u32 = 512;
 /// Chunks are kept for the next reader only if a piece needs no more than this of them.
@@ -142,9 +142,16 @@ async fn beating<T>(stream: &mut Feeder, work: impl Future<Output = Result<T>>) 
     }
 }
 
+/// Returns when little is left to go, so that a slow reader makes the hub hold one large part only.
 pub async fn send(stream: &mut Feeder, bytes: impl AsRef<[u8]> + Send + 'static) -> Result<()> {
-    let sent = timeout(READER_PATIENCE, stream.send_data(Bytes::from_owner(bytes))).await;
-    sent.ok().and_then(|sent| sent.ok()).ok_or_else(|| error!(Unreachable, "the reader has left"))
+    let mut bytes = Bytes::from_owner(bytes);
+    while !bytes.is_empty() {
+        let piece = bytes.split_to(bytes.len().min(2 * PART_BYTES as usize));
+        if !matches!(timeout(READER_PATIENCE, stream.send_data(piece)).await, Ok(Ok(()))) {
+            fail!(Unreachable, "the reader has left");
+        }
+    }
+    Ok(())
 }
 
 impl Trees {
