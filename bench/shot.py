@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
 
 import fluxline
 from fluxline.diagnostics.synthetic_kstar import write_shot
@@ -28,6 +29,7 @@ from shot_numpy import BANDS, CHUNK, NFFT, RATE, analyse_file, check_agreement
 CHANNELS = 192
 STEP_BYTES = CHANNELS * (CHANNELS - 1) // 2 * 4 * (3 * (NFFT // 2 + 1) + NFFT)
 Command = Sequence[object]
+Floats = NDArray[np.float64]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -37,25 +39,27 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def run_together(*commands: Command, beside: Sequence[int] = ()) -> tuple[float, float]:
-    """The seconds until all have ended, and their peak resident MB with the processes `beside`."""
+def run_together(*commands: Command, beside: Sequence[int] = ()) -> tuple[float, Floats]:
+    """The seconds until all have ended, and the peak resident MB of each process, with those
+    `beside` first."""
     settle()
-    start, peak = time.perf_counter(), 0
+    start = time.perf_counter()
     started = [
         subprocess.Popen([*map(str, each)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
         for each in commands
     ]
     watched = [psutil.Process(pid) for pid in (*beside, *(each.pid for each in started))]
+    peaks = np.zeros(len(watched))
     for process in started:
         while process.returncode is None:
-            with suppress(psutil.Error):
-                alive = [each for each in watched if each.is_running()]
-                peak = max(peak, sum(each.memory_info().rss for each in alive))
+            for at, each in enumerate(watched):
+                with suppress(psutil.Error):
+                    peaks[at] = max(peaks[at], each.memory_info().rss)
             with suppress(subprocess.TimeoutExpired):
                 said = process.communicate(timeout=0.1)[1]
         if process.returncode:
             raise SystemExit(said.decode())
-    return time.perf_counter() - start, peak / 1e6
+    return time.perf_counter() - start, peaks / 1e6
 
 
 def working_seconds(timeline: Path) -> float:
@@ -84,6 +88,10 @@ def write_plainly(path: Path, steps: int) -> None:
 
 def row(label: str, figure: str, target: str = "", met: bool = True) -> None:
     print(f"  {label:58}{figure:>12}  {target and f'{target}: {verdict(met)}'}", flush=True)
+
+
+def shares(memory: Floats) -> str:
+    return "peak MB of hub {:.0f}, sender {:.0f}, analysis {:.0f}".format(*memory)
 
 
 class Bench:
@@ -128,7 +136,7 @@ class Bench:
         row(f"{self.chunks} calls of cross_spectra", f"{kernel:.1f} s")
         ratio = ours / (transfer + kernel)
         row("ratio to their sum", f"{ratio:.2f}x", "1.2x at most", ratio <= 1.2)
-        row("memory of sender, hub and analysis", f"{memory:.0f} MB", "2 GB", memory < 2000)
+        row(shares(memory), f"{memory.sum():.0f} MB", "2 GB", memory.sum() < 2000)
 
     def every_value(self, most_bytes: float) -> None:
         source, results = self.stored(), self.folder / "everything"
@@ -194,8 +202,8 @@ class Bench:
                     beside=[pid],
                 )
             file.unlink()
-            row(f"{count:,} chunks", f"{memory:.0f} MB")
-            peaks.append(memory)
+            row(f"{count:,} chunks: {shares(memory)}", f"{memory.sum():.0f} MB")
+            peaks.append(memory.sum())
         row("ratio", f"{peaks[1] / peaks[0]:.2f}x", "1.1x at most", peaks[1] <= 1.1 * peaks[0])
 
 

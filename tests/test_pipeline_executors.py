@@ -219,6 +219,16 @@ def test_tasks_are_few_and_small_and_hold_no_samples(tmp_path):
     assert executor.most_in_flight <= 4 and executor.most_bytes < 20_000
 
 
+@pytest.mark.parametrize(("steps", "expected"), [(1, 6), (3, 2), (12, 1)])
+def test_few_chunks_share_out_the_idle_cores(tmp_path, monkeypatch, steps, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(6), raising=False)
+    given, spectra = set(), worker.Spectra
+    monkeypatch.setattr(worker, "Spectra", lambda recipe, n: given.add(n) or spectra(recipe, n))
+    write_signal(tmp_path / "source", DATA, DATA.shape[1] // steps)
+    assert len(analysed(tmp_path / "source", nfft=64).steps) == steps
+    assert given == {expected}
+
+
 def test_interrupt_does_not_wait_for_a_hub_that_is_away(file, hub):
     file.with_name("hold").touch()
     command = [FLUXLINE, "analyze", file, file.with_name("source"), f"{hub.url}/results"]

@@ -17,6 +17,7 @@ from PIL import Image
 import fluxline
 import scenery
 from browser import chromium
+from fluxline.errors import InvalidError
 from fluxline.view.server import Viewer
 from processes import FLUXLINE, wait_for
 
@@ -160,6 +161,15 @@ def test_nothing_is_read_without_the_key_or_beyond_the_target(tmp_path):
         for run in ("../secret", "zoo/../../secret", tmp_path / "secret"):
             status, body = get(link, f"/data?run={run}", **keyed)
             assert status == 400 and b"below the target" in body
+
+
+def test_a_busy_port_and_an_empty_place_are_named(tmp_path):
+    with Viewer(tmp_path / "run") as viewer:
+        with pytest.raises(InvalidError, match=r"in use\. Choose another"):
+            Viewer(tmp_path, urlsplit(viewer.address).port)
+        assert "no runs or files" in viewer.problem()
+        scenery.write_zoo(tmp_path / "run", steps=1)
+        wait_for(lambda: viewer.problem() is None)
 
 
 def test_a_wrong_token_is_named_and_a_served_file_is_shown(hub, tmp_path):

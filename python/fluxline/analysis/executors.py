@@ -39,6 +39,8 @@ class Pool:
     """How many tasks may be in flight."""
     is_local: bool = False
     """Whether the workers share this machine's memory."""
+    cores: int = 1
+    """How many the kernel may use in all, if the tasks are too few to fill them."""
 
 
 @contextmanager
@@ -59,7 +61,7 @@ def open_pool(settings: Execution, given: Executor | None) -> Iterator[Pool | No
         else:
             threads = ThreadPoolExecutor(workers, "fluxline-analysis")
             try:
-                yield Pool(threads, lambda: workers, is_local=True)
+                yield Pool(threads, lambda: workers, True, min(workers, cores or 1))
             finally:
                 # A worker may be waiting for a hub that is away, and the user is not.
                 threads.shutdown(wait=not isinstance(sys.exception(), KeyboardInterrupt))
@@ -133,16 +135,15 @@ def _private_cluster(workers: int, stack: ExitStack) -> Any:
     those who hold a key that is made for the occasion, and serves no page."""
     _extra("cryptography")
     no_pages = {f"distributed.{role}.http.routes": () for role in ("scheduler", "worker")}
-    stack.enter_context(_extra("dask.config").set(no_pages))
     # Workers import from their folder, which by default lies in one that all users share.
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fluxline-dask-"))
+    stack.enter_context(_extra("dask.config").set(no_pages | {"temporary-directory": folder}))
     with _starting_workers():
         cluster = _extra("distributed").LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             security=True,
             host="127.0.0.1",
-            local_directory=folder,
             dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.ERROR,

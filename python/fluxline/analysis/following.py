@@ -1,6 +1,7 @@
 """The coordinator: it follows a run, and has a launch of results made for each of its launches."""
 
 import bisect
+import math
 import os
 import secrets
 from collections.abc import Iterator
@@ -136,6 +137,9 @@ class Analysis:
         needed = self._size_up(recipe, step)
         if pool.is_local:
             dispatcher.most_tasks = max(1, available_memory() // (2 * needed))
+        threads = settings.executor.threads
+        if "threads" not in settings.executor.model_fields_set:
+            threads = max(1, int(pool.cores // min(dispatcher.most_tasks, self._total or math.inf)))
 
         margin, trusts_times = recipe.filter.margin, settings.rate is None
         cutter = Cutter(setup.rate, settings.chunk, margin, settings.time, trusts_times, self._say)
@@ -145,7 +149,7 @@ class Analysis:
         assignment = None
         for number, time, group in self._numbered(first, step, groups, times):
             if assignment is None:
-                assignment = self._begin_launch(setup, recipe, step)
+                assignment = self._begin_launch(setup, recipe, step, threads)
             job, self._last = Job(number, self._last, time, group), number
             resumed = self._resumed
             if not (resumed and resumed.launch == assignment.launch and number in resumed.steps):
@@ -257,7 +261,7 @@ class Analysis:
             )
         return any(first.number <= number < chunk.number for number in numbers)
 
-    def _begin_launch(self, setup: Setup, recipe: Recipe, step: Step) -> Assignment:
+    def _begin_launch(self, setup: Setup, recipe: Recipe, step: Step, threads: int) -> Assignment:
         settings, token = self._settings, secrets.token_hex(8)
         if self._out is not None:
             self._out.finish(self._last, "paused")
@@ -289,7 +293,7 @@ class Analysis:
             attrs["reference"] = setup.signal.labels[recipe.reference]
         self._out, self._last = open_results(settings, name, attrs=attrs), None
         self._out.flush()
-        return Assignment(setup, name, token)
+        return Assignment(setup, name, token, threads)
 
     def _hear(self, report: Report) -> None:
         done, step = self._done, report.step

@@ -24,9 +24,9 @@ _PAIRS, _MAPS = 0, 1
 class Spectra:
     """One thread's: `add` a step's chunks, then `finish`. It reuses its largest arrays."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, threads: int) -> None:
         self._recipe, self._settings = recipe, recipe.settings
-        self._threads = recipe.settings.executor.threads
+        self._threads = threads
         self._plan = functools.lru_cache(maxsize=2)(self._make_plan)
         self._buffers: Arrays = {}
         self.begin()

@@ -53,6 +53,8 @@ class Assignment:
     launch: str
     token: str
     """New for each start, so that a worker that outlives one keeps nothing stale."""
+    threads: int
+    """For the kernel."""
 
 
 class Stage(NamedTuple):
@@ -121,11 +123,8 @@ class _Worker:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment = assignment
         self._recipe = recipe = Recipe(assignment.setup, silent)
-        self._settings, self._layout, self._spectra = (
-            recipe.settings,
-            Layout(recipe),
-            Spectra(recipe),
-        )
+        self._settings, self._layout = recipe.settings, Layout(recipe)
+        self._spectra = Spectra(recipe, assignment.threads)
         self._labels = [recipe.signal.labels[channel] for channel in recipe.channels]
         self._coordinates = {
             name: values[recipe.channels] for name, (values, _) in recipe.signal.coordinates.items()

@@ -93,7 +93,8 @@ def analyze(
 
     file = arguments[0] if len(arguments) % 2 else None
     runs = arguments[1:] if file else arguments
-    if len(runs) > 2 or (runs and runs[0].lower().endswith(".toml")):
+    is_a_run = file is not None and ("://" in file or os.path.isdir(file))
+    if len(runs) > 2 or is_a_run or (runs and runs[0].lower().endswith(".toml")):
         raise InvalidError("Give PIPELINE.toml, or SOURCE and RESULTS, or all three in that order.")
     if watch and (check or fresh):
         raise InvalidError("--watch goes with neither --check nor --fresh. Give those for one run.")

@@ -63,7 +63,10 @@ class Viewer:
     def problem(self) -> str | None:
         """Why there is nothing to show yet, if there is not."""
         listing = self._server.replies.listing.current()
-        nothing = f"There are no runs or files at {self._server.target} yet. Check the path."
+        nothing = (
+            f"There are no runs or files at {self._server.target} yet. If that is the right place, "
+            "they will show as they come."
+        )
         return None if listing["items"] else str(listing.get("message", nothing))
 
     def link(self, view: Mapping[str, str] | None = None) -> str:

@@ -5,6 +5,7 @@ Values stay in the exported file. Positions go in a file beside it, in the form 
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
@@ -16,14 +17,12 @@ from numpy.typing import NDArray
 from fluxline.errors import ConflictError, InvalidError
 from fluxline.reader import Run
 from fluxline.view import channels, meshes
-from fluxline.view.fields import Field
+from fluxline.view.fields import Axis, Field
 from fluxline.view.pictures import Floats
 from fluxline.view.scenes import RunScene
 from fluxline.view.settings import View
 
 _RESERVED = re.compile(r"(step|time|_fluxline|\.|from_step_.*)_*")
-_Place = tuple[h5py.Dataset, int | None]
-"""A dataset, and a step's index in it unless it is static."""
 
 
 def paths_beside(exported: Path) -> tuple[Path, Path]:
@@ -74,34 +73,47 @@ def _spaced(numbers: Sequence[int]) -> str:
     return " ".join(map(str, numbers))
 
 
-def _item(dataset: h5py.Dataset) -> Element:
-    kind, size = dataset.dtype.kind, dataset.dtype.itemsize
-    names = {
-        "f": "Float",
-        "i": "Char" if size == 1 else "Int",
-        "u": "UChar" if size == 1 else "UInt",
-    }
-    item = Element("DataItem", Format="HDF", Dimensions=_spaced(dataset.shape))
-    item.attrib |= {"NumberType": names[kind], "Precision": str(size)}
-    item.text = f"{Path(dataset.file.filename).name}:{dataset.name}"
-    return item
+class _Array:
+    """A dataset as XDMF names it. h5py is slow to answer, so it is asked once."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset = dataset
+        self.shape: tuple[int, ...] = dataset.shape
+
+    @cached_property
+    def item(self) -> Element:
+        """One element, which serves wherever the array is named."""
+        kind, size = self._dataset.dtype.kind, self._dataset.dtype.itemsize
+        names = {
+            "f": "Float",
+            "i": "Char" if size == 1 else "Int",
+            "u": "UChar" if size == 1 else "UInt",
+        }
+        item = Element("DataItem", Format="HDF", Dimensions=_spaced(self.shape))
+        item.attrib |= {"NumberType": names[kind], "Precision": str(size)}
+        item.text = f"{Path(self._dataset.file.filename).name}:{self._dataset.name}"
+        return item
+
+
+_Place = tuple[_Array, int | None]
+"""An array, and a step's index in it unless it is static."""
 
 
 def _slab(place: _Place, shape: Sequence[int], column: tuple[int, int] | None = None) -> Element:
     """One step of a dataset, as `shape`. `column` is an axis of the variable and an index on it."""
-    dataset, index = place
-    start, count = [0] * dataset.ndim, list(dataset.shape)
+    array, index = place
+    start, count = [0] * len(array.shape), list(array.shape)
     if index is not None:
         start[0], count[0] = index, 1
     if column is not None:
         axis = column[0] + (index is not None)
         start[axis], count[axis] = column[1], 1
-    whole = _item(dataset)
+    whole = array.item
     kind = {key: whole.attrib[key] for key in ("NumberType", "Precision")}
     slab = Element("DataItem", kind, ItemType="HyperSlab", Dimensions=_spaced(shape))
-    selection = SubElement(slab, "DataItem", Format="XML", Dimensions=f"3 {dataset.ndim}")
+    selection = SubElement(slab, "DataItem", Format="XML", Dimensions=f"3 {len(start)}")
     selection.set("NumberType", "Int")
-    selection.text = _spaced([*start, *[1] * dataset.ndim, *count])
+    selection.text = _spaced([*start, *[1] * len(start), *count])
     slab.append(whole)
     return slab
 
@@ -109,15 +121,15 @@ def _slab(place: _Place, shape: Sequence[int], column: tuple[int, int] | None = 
 class _Grids:
     def __init__(self, file: h5py.File, mesh_file: h5py.File) -> None:
         self._mesh_file = mesh_file
-        self._written: dict[object, h5py.Dataset] = {}
+        self._written: dict[object, _Array] = {}
         self.left_out: set[str] = set()
-        self._holders: dict[str, list[tuple[NDArray[np.int64], h5py.Dataset]]] = {}
+        self._holders: dict[str, list[tuple[NDArray[np.int64], _Array]]] = {}
         for group in (file, *(file[name] for name in file if isinstance(file[name], h5py.Group))):
             if "step" in group:
                 steps = group["step"][...]
                 for name, dataset in group.items():
                     if isinstance(dataset, h5py.Dataset) and "fluxline_start" not in dataset.attrs:
-                        self._holders.setdefault(name, []).append((steps, dataset))
+                        self._holders.setdefault(name, []).append((steps, _Array(dataset)))
         for holders in self._holders.values():
             holders.sort(key=lambda holder: holder[0][:1].tolist())
         self._firsts = {
@@ -186,7 +198,7 @@ class _Grids:
             elif places:
                 SubElement(grid, "Topology", TopologyType="3DSMesh", Dimensions=_spaced(shape))
                 points = self._stored(key, lambda: _points(_cartesian(field, places)))
-                SubElement(grid, "Geometry", GeometryType="XYZ").append(_item(points))
+                SubElement(grid, "Geometry", GeometryType="XYZ").append(points.item)
             else:
                 SubElement(grid, "Topology", TopologyType="3DRectMesh", Dimensions=_spaced(shape))
                 SubElement(grid, "Geometry", GeometryType="VXVYVZ").extend(self._axes(key, field))
@@ -197,8 +209,7 @@ class _Grids:
     def _axes(self, key: object, field: Field) -> Iterator[Element]:
         """As in an image, the last dimension is x."""
         for at, axis in enumerate([*field.axes[::-1], None][:3]):
-            values = np.zeros(1) if axis is None else axis.places(np.arange(axis.length))
-            yield _item(self._stored((key, at), values.copy))
+            yield self._stored((key, at), partial(_places_along, axis)).item
 
     def _particles(self, scene: RunScene, field: Field, place: _Place) -> Element:
         """The first three quantities place them, and each is also a value."""
@@ -218,7 +229,7 @@ class _Grids:
     ) -> None:
         points = self._stored(key, lambda: _points(places()))
         if cells is None:
-            count = str(len(points))
+            count = str(points.shape[0])
             SubElement(
                 grid,
                 "Topology",
@@ -228,18 +239,21 @@ class _Grids:
             )
         else:
             table = self._stored(
-                (key, "cells"), lambda: meshes.triangles(cells, len(points)).astype("i4")
+                (key, "cells"), lambda: meshes.triangles(cells, points.shape[0]).astype("i4")
             )
-            kind = {"TopologyType": "Triangle", "NumberOfElements": str(len(table))}
-            SubElement(grid, "Topology", kind).append(_item(table))
-        SubElement(grid, "Geometry", GeometryType="XYZ").append(_item(points))
+            kind = {"TopologyType": "Triangle", "NumberOfElements": str(table.shape[0])}
+            SubElement(grid, "Topology", kind).append(table.item)
+        SubElement(grid, "Geometry", GeometryType="XYZ").append(points.item)
 
-    def _stored(self, key: object, make: Callable[[], NDArray[Any]]) -> h5py.Dataset:
+    def _stored(self, key: object, make: Callable[[], NDArray[Any]]) -> _Array:
         if key not in self._written:
-            self._written[key] = self._mesh_file.create_dataset(
-                str(len(self._written)), data=make()
-            )
+            name = str(len(self._written))
+            self._written[key] = _Array(self._mesh_file.create_dataset(name, data=make()))
         return self._written[key]
+
+
+def _places_along(axis: Axis | None) -> Floats:
+    return np.zeros(1) if axis is None else axis.places(np.arange(axis.length))
 
 
 def _attribute(grid: Element, name: str, values: Element, centre: str) -> None:
