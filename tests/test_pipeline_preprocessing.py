@@ -1,5 +1,8 @@
 """Cutting and filtering: the samples must not depend on where chunks and steps end."""
 
+from itertools import pairwise
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,8 +10,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fluxline
-from fluxline.analysis import analyze
+from fluxline.analysis import Pipeline, analyze, dispatch, reading
 from fluxline.analysis.cutting import Cutter, Part
+from fluxline.analysis.recipe import Setup
+from fluxline.analysis.signal import SourceSignal
 from fluxline.errors import NotFoundError
 from shots import analysed, write_signal
 
@@ -167,3 +172,43 @@ def test_dead_channels_are_mentioned(tmp_path):
     said = []
     analysed(tmp_path / "source", say=said.append)
     assert sum("2 channels with a NaN or a constant" in line for line in said) == 1
+
+
+@pytest.fixture(scope="module")
+def uneven_steps(tmp_path_factory):
+    """Sample n of channel c is 1000 c + n. Returns the run's folder and its steps."""
+    folder, ends = tmp_path_factory.mktemp("run"), np.cumsum([0, 5, 5, 5, 0, 40, 1, 9, 9, 9, 9])
+    with fluxline.Writer(folder, spool=False) as out:
+        for start, stop in pairwise(ends):
+            out.put("v", 1000 * np.arange(3)[:, None] + np.arange(start, stop))
+            out.end_step()
+    return folder, list(fluxline.follow(folder))
+
+
+@given(st.none() | st.integers(1, 30), st.integers(0, 20), st.integers(1, 99), st.integers(0, 30))
+def test_batches_of_any_size_give_each_chunk_its_samples(
+    uneven_steps, length, margin, batch, small
+):
+    folder, steps = uneven_steps
+    signal = SourceSignal(steps[0], "v", RATE)
+    setup = Setup(Pipeline(source=folder, results="none"), signal, RATE, None, steps[0].launch)
+    spans = list(Cutter(RATE, length, margin, None, False, print).cut(map(signal.part, steps)))
+    with patch.multiple(reading, _LEAST_BATCH=batch, _MOST_BATCH=batch, _SMALL_STEP=small):
+        chunks = list(reading.ChunkReader(setup, np.array([0, 2])).read(spans))
+    for span, chunk in zip(spans, chunks, strict=True):
+        stop = min(92, span.index + span.samples + margin) if span.samples else 0
+        assert chunk.tolist() == [
+            [c + n for n in range(span.index - span.before, stop)] for c in (0, 2000)
+        ]
+
+
+def test_filtered_chunks_share_their_requests(tmp_path, monkeypatch):
+    write_signal(tmp_path / "source", np.zeros((2, 60 * 256)), 256)
+    requests, at_steps = [], reading._at_steps
+    monkeypatch.setattr(
+        reading, "_at_steps", lambda *what: requests.append(what) or at_steps(*what)
+    )
+    tasks, run_task = [], dispatch.run_task
+    monkeypatch.setattr(dispatch, "run_task", lambda *what: tasks.append(what) or run_task(*what))
+    assert len(analysed(tmp_path / "source", nfft=16, preprocess={"detrend": 0.1}).steps) == 60
+    assert len(requests) == len(tasks)

@@ -126,7 +126,7 @@ class Dispatcher:
         except Exception as error:
             raise _worker_error(jobs, error) from error
         seconds = sum(stage.end - stage.start for report in reports for stage in report.stages)
-        ends = reports[0].stages[0], reports[-1].stages[-1]
+        ends = *reports[0].stages[:2], reports[-1].stages[-1]
         overhead = sum(stage.end - stage.start for stage in ends)
         wanted = min(max(_WORK_PER_OVERHEAD * overhead, _TASK_SECONDS), _MOST_TASK_SECONDS)
         self._jobs_in_a_task = wanted * len(reports) / max(seconds - overhead, 1e-6)

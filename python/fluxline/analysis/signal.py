@@ -1,27 +1,25 @@
-"""Finds the signal in a run's steps, and reads each chunk as (channels, samples)."""
+"""Finds the signal in a run's steps, and tells what each holds of it and at what times."""
 
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
-from itertools import groupby, product
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fluxline.analysis.cutting import Encoding, Part, Piece
-from fluxline.errors import InvalidError, NotFoundError
-from fluxline.indexing import Pick, distinct
-from fluxline.reader import Run, Step
+from fluxline.analysis.cutting import Encoding, Part
+from fluxline.errors import InvalidError
+from fluxline.reader import Step
 from fluxline.sources import contents
 from fluxline.sources.layout import SAMPLE_RATE, TOTAL_SAMPLES
 from fluxline.sources.names import indented
 from fluxline.sources.timebase import measure
 from fluxline.sources.units import seconds_or_default, seconds_per
-from fluxline.spectral import kernel_ready
 from fluxline.variables import Variable
 
 _TIME_NAMES = ("time", "t", "times", "sample", "samples")
@@ -120,7 +118,7 @@ class SourceSignal:
         self.name = name
         self.units: str | None = array.units
         self._given_rate = rate
-        self._shape, axis = _split(array)
+        self.shape, axis = _split(array)
         self._dims = [dim for at, dim in enumerate(array.dims) if at != axis]
         self.labels = self._labels(step)
         """Of each channel, in C order where they lie on several axes."""
@@ -140,10 +138,10 @@ class SourceSignal:
 
     def _axis(self, step: Step, array: Variable) -> int:
         shape, axis = _split(array)
-        if shape != self._shape or axis < 0:
+        if shape != self.shape or axis < 0:
             raise InvalidError(
                 f"Step {step.number} has {describe(step, self.name)}, but earlier steps have "
-                f"channels shaped {self._shape}. Keep them the same within a launch."
+                f"channels shaped {self.shape}. Keep them the same within a launch."
             )
         return axis
 
@@ -168,49 +166,6 @@ class SourceSignal:
             time = (first + offset / scale) * float(seconds)
         missing = tuple(each for key in _MISSING if (each := _number(attrs, key)) is not None)
         return Part(step.number, samples, time, Encoding(axis, samples, _packing(attrs), missing))
-
-    def read(self, run: Run, pieces: Sequence[Piece], channels: NDArray[np.intp]) -> NDArray[Any]:
-        """The pieces of some channels, in rising order, joined and with this signal's `packing`."""
-        blocks = [
-            self._read_alike(run, [piece.step for piece in alike], channels, *cut)
-            for cut, alike in groupby(pieces, lambda piece: piece[1:])
-        ]
-        return kernel_ready(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1))
-
-    def _read_alike(
-        self,
-        run: Run,
-        steps: list[int],
-        channels: NDArray[np.intp],
-        start: int,
-        stop: int,
-        encoding: Encoding,
-    ) -> NDArray[Any]:
-        """Samples start:stop of each step, in one request."""
-        is_subset = len(channels) < len(self.labels)
-        picks: list[Pick] = list(map(range, self._shape))
-        if is_subset and len(picks) == 1:
-            picks, is_subset = [distinct(channels, 0, len(self.labels))[0]], False
-        picks.insert(encoding.axis, range(start, stop))
-        if len(steps) == 1:
-            block = run.step(steps[0])[self.name].read(picks)[None]
-        else:
-            # A step that is lacking must be an error, and not its neighbour.
-            positions = np.searchsorted(run.steps, steps)
-            if not np.array_equal(run.steps.take(positions, mode="clip"), steps):
-                raise NotFoundError(f"{run.target} lacks a step of {steps[0]} to {steps[-1]}.")
-            block = run[self.name].read([positions, *picks])
-        channel_axes = [axis for axis in range(1, block.ndim) if axis != encoding.axis + 1]
-        values: NDArray[Any] = block.transpose(*channel_axes, 0, encoding.axis + 1)
-        values = values.reshape(-1, len(steps) * (stop - start))
-        values = values[channels] if is_subset else values
-        for missing in encoding.missing:
-            is_missing = values == missing
-            values = np.where(is_missing, np.nan, values) if is_missing.any() else values
-        if encoding.packing != self.packing:
-            unpacked = values.astype(np.float64) * encoding.packing[0] + encoding.packing[1]
-            values = (unpacked - self.packing[1]) / self.packing[0]
-        return values
 
     def rate(self, step: Step, times: NDArray[Any] | None = None) -> float:
         """Samples a second, which must hold for the whole launch. `times` are the step's."""
@@ -260,7 +215,7 @@ class SourceSignal:
     def _describes_channels(self, step: Step, name: str) -> bool:
         if name not in step:
             return False
-        lengths = dict(zip(self._dims, self._shape, strict=True))
+        lengths = dict(zip(self._dims, self.shape, strict=True))
         dims = self._dims_of(step, name)
         # A static variable may be left from an earlier launch with other channels.
         return bool(dims) and step[name].shape == tuple(lengths.get(dim) for dim in dims)
@@ -274,10 +229,10 @@ class SourceSignal:
         others = [dim for dim in self._dims if dim not in dims]
         values = step[name][...].reshape(*step[name].shape, *[1] * len(others))
         ordered = values.transpose([[*dims, *others].index(dim) for dim in self._dims])
-        return np.broadcast_to(ordered, self._shape).ravel()
+        return np.broadcast_to(ordered, self.shape).ravel()
 
     def _labels(self, step: Step) -> list[str]:
-        axes: list[Any] = [range(length) for length in self._shape]
+        axes: list[Any] = [range(length) for length in self.shape]
         for axis, dim in enumerate(self._dims):
             if self._describes_channels(step, dim):
                 axes[axis] = step[dim][...]

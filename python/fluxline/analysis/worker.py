@@ -16,20 +16,16 @@ from fluxline.analysis.chunk import Chunk
 from fluxline.analysis.cutting import Span
 from fluxline.analysis.functions import FunctionError
 from fluxline.analysis.preprocessing import denoised
+from fluxline.analysis.reading import ChunkReader
 from fluxline.analysis.recipe import Recipe, Setup
 from fluxline.analysis.results import Form, Layout, blank
 from fluxline.analysis.settings import Settings
 from fluxline.analysis.spectra import Spectra
-from fluxline.errors import NotFoundError, UnreachableError
-from fluxline.reader import Run, open_run
 from fluxline.reporting import silent
 from fluxline.writer import Writer
 
 Variables = dict[str, tuple[NDArray[Any], Form]]
 
-_RETRY_SECONDS = 0.2
-_LISTING_SECONDS = 90.0
-"""How long a shared file system may take to show a worker a file that the coordinator has seen."""
 _BUFFER = 128 << 20
 _LENT_BYTES = 32 << 20
 """A step this large is written from the kernel's own arrays: a copy costs more than the wait."""
@@ -109,7 +105,7 @@ _this_thread = threading.local()
 def run_task(assignment: Assignment, jobs: Sequence[Job]) -> list[Report]:
     """Returns when the jobs' steps are on the target's disk. Running it twice is harmless.
 
-    The first stage of all is the opening of the writer, and the last is its closing.
+    The first two stages of all open the writer and reach the source, and the last closes it.
     """
     worker: _Worker | None = getattr(_this_thread, "worker", None)
     if worker is None or worker.assignment.token != assignment.token:
@@ -130,7 +126,7 @@ class _Worker:
             name: values[recipe.channels] for name, (values, _) in recipe.signal.coordinates.items()
         }
         self._name = f"{socket.gethostname()}:{os.getpid()}:{threading.get_native_id()}"
-        self._source: Run | None = None
+        self._reader = ChunkReader(assignment.setup, recipe.channels)
 
     def run(self, jobs: Sequence[Job]) -> list[Report]:
         reports = [Report(job.step, self._name) for job in jobs]
@@ -141,8 +137,9 @@ class _Worker:
             # Each writer's files have them, for readers that know nothing of launches.
             self._layout.put_statics(out)
             described: dict[str, Form] = {}
+            chunks = self._reader.read([span for job in jobs for span in job.spans])
             for job, report in zip(jobs, reports, strict=True):
-                variables = self._analyse(job, report)
+                variables = self._analyse(job, chunks, report)
                 with report.timing("write"):
                     _put(out, variables, described, borrow=lends)
                     out.end_step(step=job.step, time=job.time, previous=job.previous)
@@ -153,7 +150,7 @@ class _Worker:
                 out.close()
         return reports
 
-    def _analyse(self, job: Job, report: Report) -> Variables:
+    def _analyse(self, job: Job, chunks: Iterator[NDArray[Any]], report: Report) -> Variables:
         recipe, layout = self._recipe, self._layout
         self._spectra.begin()
         spectral: dict[str, NDArray[Any]] = {}
@@ -161,7 +158,7 @@ class _Worker:
         report.is_skipped = self._settings.triage is not None
         for span in job.spans:
             with report.timing("read"):
-                stored = self._read(span)
+                stored = next(chunks)
             with report.timing("prepare"):
                 chunk, found = self._prepare(job, span, stored)
             report.samples += chunk.samples
@@ -208,30 +205,6 @@ class _Worker:
             "windows": (np.array(report.windows), Form(())),
             "source_steps": (source_steps, Form(("end",), None, "the first and last that it used")),
         }
-
-    def _read(self, span: Span) -> NDArray[Any]:
-        """Waits for a hub that is away, as the coordinator's follower does."""
-        if not span.pieces:
-            return np.empty((len(self._labels), 0))
-        settings, begun, is_late = self._settings, time.monotonic(), False
-        while True:
-            try:
-                if self._source is None:
-                    launch = self.assignment.setup.source_launch
-                    self._source = open_run(
-                        settings.source, launch=launch, salvage=True, invite=settings.invite
-                    )
-                steps = self._source.steps
-                if is_late or not len(steps) or steps[-1] < span.pieces[-1].step:
-                    self._source.refresh()
-                return self._recipe.signal.read(self._source, span.pieces, self._recipe.channels)
-            except (UnreachableError, NotFoundError) as error:
-                is_late = isinstance(error, NotFoundError)
-                patience = _LISTING_SECONDS * bool(self._source) if is_late else settings.timeout
-                is_ending = not threading.main_thread().is_alive()
-                if is_ending or (patience is not None and time.monotonic() - begun >= patience):
-                    raise
-            time.sleep(_RETRY_SECONDS)
 
     def _prepare(
         self, job: Job, span: Span, stored: NDArray[Any]

@@ -64,7 +64,7 @@ def render(
     if not overwrite and (found := [*earlier, *([movie] if movie and movie.exists() else [])]):
         raise ConflictError(f"{found[0]} exists. Choose another place, or give --overwrite.")
     frames = Frames(target, settings, pixels, level or (), rescale, timeout)
-    for path in filter(None, [folder / "frame.png", movie]):
+    for path in filter(None, [movie, folder / "frame.png"]):
         prepare(path)
 
     made: list[tuple[int, Path]] = []
