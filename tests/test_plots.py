@@ -12,6 +12,8 @@ import scenery
 from fluxline.errors import FluxlineError
 from fluxline.view import drawing
 from fluxline.view.pictures import Dots, Mesh, Raster, Trace, Triangles
+from fluxline.view.scenes import RunScene
+from fluxline.view.settings import View
 from scenery import compose, values_at
 
 
@@ -168,6 +170,14 @@ def test_maps_are_against_the_chosen_channel(tmp_path, bands):
     assert [(list(m.x), list(m.y)) for m in power.marks] == [([2.0], [0.1]), ([2.1], [0.0])]
     assert_allclose(spectrogram.data.x, [0.256, 0.768, 1.28])
     assert (spectrogram.data.y[spectrogram.data.values.argmax(axis=0)] == 125).all()
+
+
+def test_an_analysis_s_static_values_are_fetched_once(tmp_path):
+    # The first task has two chunks at most, so the last step's statics are another's.
+    run, memo = fluxline.open(scenery.write_spectra(tmp_path)), {}
+    first, last = (RunScene(run, View(step=step), memo) for step in (0, 2))
+    assert first.origin("pairs") != last.origin("pairs")
+    assert first.field("pairs").stored() is last.field("pairs").stored()
 
 
 def test_the_most_coherent_band_is_shown_first(tmp_path):

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 
 from fluxline.analysis.drawing import LINE
 from fluxline.reader import Run
-
-_PLACES = (("R", "Z"), ("R", "row"), ("column", "row"))
-"""The coordinates to draw across and up, in order of preference."""
+from fluxline.view.pictures import PLACES
 
 
 class ChannelMaps:
@@ -22,7 +20,7 @@ class ChannelMaps:
         self._bad = np.flatnonzero([] if is_bad is None else is_bad)
         # A static variable may be left from an earlier launch with other channels.
         fitting = {name for name, each in run.items() if each.shape == run["channel"].shape}
-        known = (names for names in _PLACES if {f"channel_{name}" for name in names} <= fitting)
+        known = (names for names in PLACES if {f"channel_{name}" for name in names} <= fitting)
         coordinates = [(name, run[f"channel_{name}"]) for name in next(known, ())]
         self._places = [each[...] for _, each in coordinates]
         self._axis_labels = [

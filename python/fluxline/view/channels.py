@@ -13,6 +13,7 @@ from fluxline.variables import RunVariable
 from fluxline.view.fields import Field
 from fluxline.view.grids import is_to_scale, trace_panel
 from fluxline.view.pictures import (
+    PLACES,
     WHOLE,
     Cell,
     Dots,
@@ -30,8 +31,6 @@ from fluxline.view.request import Request, extent
 from fluxline.view.scenes import RunScene, Scene
 
 MOST_CHANNELS = 10_000
-_PLACES = (("R", "Z"), ("R", "row"), ("column", "row"), ("x", "y"))
-"""The coordinates to draw across and up, in order of preference."""
 _FEW_CHUNKS = 4
 
 
@@ -40,15 +39,14 @@ class ChannelGrid:
 
     def __init__(self, labels: Sequence[str], coordinates: Mapping[str, Field], width: int) -> None:
         self.labels, self.bad = labels, np.zeros(len(labels), bool)
-        usable = {
-            name: each
-            for name, each in coordinates.items()
-            if each.is_numeric
-            and math.prod(each.shape) == len(labels)
-            and np.isfinite(each.values()).all()
-        }
-        names = next((pair for pair in _PLACES if usable.keys() >= set(pair)), ())
-        self._sides = [usable[name] for name in names]
+
+        def is_usable(name: str) -> bool:
+            each = coordinates.get(name)
+            fits = each is not None and each.is_numeric and math.prod(each.shape) == len(labels)
+            return fits and bool(np.isfinite(coordinates[name].values()).all())
+
+        names = next((pair for pair in PLACES if all(map(is_usable, pair))), ())
+        self._sides = [coordinates[name] for name in names]
         self._titles = [each.label.removeprefix("channel_") for each in self._sides]
         if names:
             self.x, self.y = (each.values().ravel() for each in self._sides)

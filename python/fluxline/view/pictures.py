@@ -12,6 +12,8 @@ Floats = NDArray[np.floating[Any]]
 Cell = tuple[float, float, float, float]
 """A part of the picture, in fractions: left, bottom, width, height."""
 WHOLE: Cell = (0, 0, 1, 1)
+PLACES = (("R", "Z"), ("R", "row"), ("column", "row"), ("x", "y"))
+"""The coordinates of channels to draw across and up, in order of preference."""
 
 
 @dataclass(frozen=True)

@@ -117,7 +117,8 @@ class RunScene(Scene):
         variable = self.step[name]
         memo = None
         if variable.static:
-            origin = self.origin(name)
+            # Each of an analysis's tasks puts the same values again.
+            origin = self.origin(name)[:1] if self.is_spectra else self.origin(name)
             if self._memo.get(name, [None])[0] != origin:
                 self._memo[name] = (origin, {})
             memo = self._memo[name][1]
