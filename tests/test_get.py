@@ -1,5 +1,7 @@
 """`fluxline get`: files, trees, runs and slices, whole or after an interruption."""
 
+import errno
+
 import h5py
 import numpy as np
 import pytest
@@ -229,6 +231,16 @@ def test_a_slice_is_not_pieced_together_from_two_versions(mds_hub, small_pieces,
     with xarray.open_dataset(fetch(*wanted), engine=ENGINE) as got:
         # netCDF's stand-in for a dimension is no coordinate.
         assert (got.x == 2).all() and not got.coords
+
+
+def test_a_full_disk_is_named(mds_hub, monkeypatch, tmp_path):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr("os.posix_fallocate", refuse, raising=False)
+    with pytest.raises(FluxlineError, match=r"Cannot write .*a\.npy: No space left"):
+        fetch(f"{mds_hub.url}/field.h5", tmp_path / "a.npy", Part("phi"))
+    assert not [*tmp_path.glob("a.npy*")]
 
 
 def test_room_for_an_array_is_made_without_fallocate(mds_hub, monkeypatch, tmp_path):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fluxline.errors import ConflictError, NotFoundError
+from fluxline.errors import ConflictError, FluxlineError, NotFoundError, file_error
 from fluxline.reporting import Say, silent
 
 _SYNC_SECONDS = 2
@@ -85,6 +85,17 @@ def partial_file(
     path: Path, identity: str | None, overwrite: bool, say: Say = silent
 ) -> Iterator[Partial]:
     """`identity` changes whenever the source does. With None, every try starts afresh."""
+    try:
+        with _partial_file(path, identity, overwrite, say) as partial:
+            yield partial
+    except FluxlineError:
+        raise
+    except OSError as error:
+        raise file_error(error, f"Cannot write {path}") from error
+
+
+@contextmanager
+def _partial_file(path: Path, identity: str | None, overwrite: bool, say: Say) -> Iterator[Partial]:
     refuse_existing(path, overwrite)
     part, note = (path.with_name(path.name + end) for end in (".part", ".part.progress"))
     with note.open("a+b") as lock, note.open("r+b") as writable:

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use fluxline_model::sync::Mutex;
 use fluxline_model::{
-    Kind, Result, error, fail,
+    Error, Kind, Result, error, fail,
     host::{INTERRUPT_PERIOD, check_interrupt},
     record,
 };
@@ -169,7 +169,8 @@ impl Client {
             let fresh = kept.is_none();
             let connection = match kept {
                 Some(connection) => connection,
-                None => kept.insert(Connection::open(address, &self.invites).await?),
+                None => kept
+                    .insert(Connection::open(address, &self.invites).await.map_err(with_remedy)?),
             };
             self.waited(connection.round_trip);
             let begun = Instant::now();
@@ -197,6 +198,14 @@ impl Drop for Client {
         let inherited = |line: &mut Line| line.process != std::process::id();
         self.idle.get_mut().extract_if(.., inherited).for_each(std::mem::forget);
     }
+}
+
+/// A writer goes on trying, but a reader's user must act.
+fn with_remedy(mut cause: Error) -> Error {
+    if cause.kind == Kind::Unreachable {
+        cause.message += "; check the address, and that `fluxline serve` runs there with --listen";
+    }
+    cause
 }
 
 async fn interruption(watch: Watch<'_>) -> Result<()> {

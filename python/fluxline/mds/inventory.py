@@ -10,7 +10,7 @@ import h5py
 
 from fluxline.errors import InvalidError
 from fluxline.mds.forms import Array
-from fluxline.sources.hdf5 import obstacle
+from fluxline.sources.obstacles import obstacle
 
 MEMBERS = "@members"
 """A dataset has no members, so a file holds those of the node IP in the group `IP@members`."""

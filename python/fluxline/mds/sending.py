@@ -23,7 +23,8 @@ from fluxline.reporting import Progress
 from fluxline.sources.contents import Attribute, Contents, Location, Variable, to_attribute
 from fluxline.sources.names import indented
 from fluxline.sources.opening import Opened
-from fluxline.sources.recording import Options, Recording, find_recording
+from fluxline.sources.options import Options
+from fluxline.sources.recording import Recording, find_recording
 from fluxline.trees.queries import walk
 from fluxline.trees.source import Node, Slice, Source
 
