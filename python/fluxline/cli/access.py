@@ -19,6 +19,7 @@ def login(invite: Annotated[Path, Argument(help="The invite file from the hub.")
     from fluxline import _core
 
     print(f"Logged in. The invite is kept in {_core.login(invite)}")
+    print("To see what the hub holds: fluxline ls https://HOST:PORT")
 
 
 @token.command()
@@ -27,9 +28,13 @@ def create(
     invite: Annotated[Path, Argument(help="The invite file to write, for the token's holder.")],
     read: Annotated[bool, Option("--read", help="Allow reading.")] = False,
     write: Annotated[bool, Option("--write", help="Allow writing.")] = False,
-    prefix: Annotated[str, Option(help="Only runs at or below this path.")] = "",
-    expires: Annotated[str | None, Option(help="As in 12h or 30d, or a date in UTC.")] = None,
-    name: Annotated[str | None, Option(help="For the log. By default, the file's name.")] = None,
+    prefix: Annotated[str, Option(metavar="PATH", help="Only runs at or below this path.")] = "",
+    expires: Annotated[
+        str | None, Option(metavar="WHEN", help="As in 12h or 30d, or a date in UTC.")
+    ] = None,
+    name: Annotated[
+        str | None, Option(metavar="NAME", help="For the log. By default, the file's name.")
+    ] = None,
 ) -> None:
     """Make a token and write its invite."""
     from fluxline import _core

@@ -18,7 +18,10 @@ def agent(
     ],
     core: Annotated[
         int | None,
-        Option(help="The core to run on. By default, the last that this process may use."),
+        Option(
+            metavar="NUMBER",
+            help="The core to run on. By default, the last that this process may use.",
+        ),
     ] = None,
 ) -> None:
     """Write and send for all the ranks of this node, on a core of its own."""

@@ -19,16 +19,20 @@ def get(
         ),
     ] = None,
     name: Annotated[
-        str | None, Option(help="Only this variable, dataset or node, to FILE.h5 or FILE.npy.")
+        str | None,
+        Option(metavar="NAME", help="Only this variable, dataset or node, to FILE.h5 or FILE.npy."),
     ] = None,
     index: Annotated[
-        str | None, Option(help="Only this slice of it, as in NumPy: '-1,:,0:100:2'.")
+        str | None,
+        Option(metavar="SLICE", help="Only this slice of it, as in NumPy: '-1,:,0:100:2'."),
     ] = None,
     sel: Annotated[
         list[str] | None,
         Option(metavar="DIM=LABELS", help="Or by label, as time=2.1:2.3; may be repeated."),
     ] = None,
-    step: Annotated[int | None, Option(help="Take the variable from this step of a run.")] = None,
+    step: Annotated[
+        int | None, Option(metavar="NUMBER", help="Take the variable from this step of a run.")
+    ] = None,
     launch: LaunchName = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a file that exists.")] = False,
 ) -> None:

@@ -2,8 +2,11 @@
 
 import json
 import math
-from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache
+from threading import Thread
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
@@ -13,7 +16,10 @@ from fluxline.cli.options import LaunchName
 from fluxline.errors import DeniedError, InvalidError, NotFoundError
 
 if TYPE_CHECKING:
+    from fluxline.reader import Launch
     from fluxline.variables import Variable
+
+_Answer = TypeVar("_Answer")
 
 
 @on_interrupt()
@@ -31,17 +37,21 @@ def ls(
     """List the runs and files in a folder or on a hub, or what one of them holds."""
     from fluxline import _core
 
+    # Over a long link, each of the three questions costs several round trips.
+    is_ahead = _core.likely_tree(target) is False
+    list_runs = _asked(lambda: json.loads(_core.Source(target, None).runs()), is_ahead)
+    list_files = _asked(lambda: _files(target), is_ahead)
     try:
         run = fluxline.open(target, launch=launch, salvage=True)
     except NotFoundError:
-        if launch is not None or (_core.likely_tree(target) and _files(target) is None):
+        if launch is not None or (_core.likely_tree(target) and list_files() is None):
             raise
         run = None
     if isinstance(run, fluxline.File):
         return _show_tree(run, name, attr or [])
     if name is not None or attr:
         raise InvalidError(f"--name and --attr search one file or tree, which {target} is not")
-    runs, files = json.loads(_core.Source(target, None).runs()), _files(target)
+    runs, files = list_runs(), list_files()
     below = [summary for summary in runs if summary["path"]]
     if run is not None:
         _show_run(run)
@@ -62,6 +72,24 @@ def ls(
     for summary in runs:
         if summary["problem"]:
             print(printable(f"Damaged: {summary['path']} {summary['problem']}"))
+
+
+def _asked(question: Callable[[], _Answer], is_ahead: bool) -> Callable[[], _Answer]:
+    """A pool's thread would hold up the exit after Ctrl-C, until the hub answers."""
+    if not is_ahead:
+        return cache(question)
+    from concurrent.futures import Future
+
+    answer: Future[_Answer] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(question())
+        except Exception as error:
+            answer.set_exception(error)
+
+    Thread(target=ask, daemon=True).start()
+    return answer.result
 
 
 def _files(target: str) -> list[dict[str, Any]] | None:
@@ -116,8 +144,8 @@ def _show_attrs(attrs: dict[str, Any]) -> None:
 
 
 def _when(time: int | datetime) -> str:
-    local = time.astimezone() if isinstance(time, datetime) else datetime.fromtimestamp(time / 1e9)
-    return f"{local:%Y-%m-%d %H:%M:%S}"
+    moment = time if isinstance(time, datetime) else datetime.fromtimestamp(time / 1e9, UTC)
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _show_run(run: "fluxline.Run") -> None:
@@ -129,18 +157,21 @@ def _show_run(run: "fluxline.Run") -> None:
     header = ("variable", "type", "shape", "dims", "units", "in", "size")
     table(header, [_variable_row(variable, len(steps)) for variable in run.values()])
     print()
-    rows = [
-        (
-            launch.name,
-            launch.state,
-            "none" if launch.first_step is None else f"{launch.first_step} to {launch.last_step}",
-            launch.ranks,
-            _when(launch.heard),
-        )
-        for launch in run.launches
-    ]
-    table(("launch", "state", "steps", "ranks", "last heard"), rows)
+    table(("launch", "state", "steps", "ranks", "last heard"), _launch_rows(run.launches))
     _show_attrs(run.attrs)
+
+
+def _launch_rows(launches: list["Launch"]) -> list[tuple[object, ...]]:
+    rows: list[tuple[object, ...]] = []
+    restart = math.inf  # The first step of any later launch.
+    for launch in reversed(launches):
+        first, last, steps = launch.first_step, launch.last_step, "none"
+        if first is not None and last is not None:
+            steps = f"{first} to {last}"
+            steps += f", superseded from {max(first, restart)}" if restart <= last else ""
+            restart = min(restart, first)
+        rows.append((launch.name, launch.state, steps, launch.ranks, _when(launch.heard)))
+    return rows[::-1]
 
 
 def _variable_row(variable: "Variable", steps: int) -> tuple[object, ...]:

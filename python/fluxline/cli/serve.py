@@ -22,11 +22,13 @@ Invite = Annotated[
         "By default, .fluxline/invite.toml in the folder.",
     ),
 ]
-Certificate = Annotated[Path | None, Option(help="The site's certificate chain, as PEM.")]
-Key = Annotated[Path | None, Option(help="The certificate's private key, as PEM.")]
+Certificate = Annotated[
+    Path | None, Option(metavar="FILE", help="The site's certificate chain, as PEM.")
+]
+Key = Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key, as PEM.")]
 Host = Annotated[
     str | None,
-    Option(help="The name on the certificate. Invites then outlast its renewal."),
+    Option(metavar="NAME", help="The name on the certificate. Invites then outlast its renewal."),
 ]
 
 
@@ -58,7 +60,9 @@ def relay(
     listen: Listen = DEFAULT_LISTEN,
     invite: Invite = None,
     rate_limit: RateLimit = None,
-    spool_limit: Annotated[str | None, Option(help="The most to hold for each writer.")] = None,
+    spool_limit: Annotated[
+        str | None, Option(metavar="BYTES", help="The most to hold for each writer.")
+    ] = None,
     certificate: Certificate = None,
     key: Key = None,
     host: Host = None,

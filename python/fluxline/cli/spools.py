@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 from fluxline.cli.display import RESUMABLE, on_interrupt, printable, progress, size, table
 from fluxline.cli.options import RateLimit
 from fluxline.errors import InvalidError, NotFoundError
+from fluxline.reporting import counted
 
 _COLUMNS = ("steps", "rate", "backlog", "spool", "lag", "stalled", "link")
 
@@ -72,18 +73,27 @@ def _spool(given: str | Path | None) -> Path:
 @on_interrupt(RESUMABLE)
 def drain(
     spool: Annotated[
-        Path | None, Argument(help="By default, FLUXLINE_SPOOL or ./fluxline-spool.")
+        Path | None, Argument(help="A spool, or a run's folder. By default, your spool.")
     ] = None,
     to: Annotated[
-        str | None, Option(help="Send to this run, not the one that the writer named.")
+        str | None,
+        Option(metavar="TARGET", help="Send to this run, not the one that the writer named."),
     ] = None,
     wait: Annotated[bool, Option("--wait", help="Keep trying while the hub is away.")] = False,
     rate_limit: RateLimit = None,
 ) -> None:
-    """Send what finished or killed jobs left in a spool."""
+    """Send what finished or killed jobs left in a spool.
+
+    In a run's folder, it turns the steps that killed writers left into HDF5 segments.
+    """
     from fluxline import _core
 
     folder = _spool(spool)
+    sealed, running = _core.seal_orphans(folder)
+    if sealed:
+        print(f"Sealed the steps that {counted(sealed, 'killed writer')} left in {folder}.")
+    if running:
+        print(f"Left the steps of {counted(running, 'writer')} still running.")
     if to is not None and len({left[1] for left in _core.list_spools(folder)}) > 1:
         raise InvalidError(f"{folder} holds several runs; with --to, give one of its subfolders")
     with progress("Draining") as advance:
@@ -94,6 +104,6 @@ def drain(
         problem = result["problem"]
         rest = f" The rest stays in {result['folder']}: {problem['message']}" if problem else ""
         print(printable(sent + rest))
-    if not results:
+    if not (results or sealed or running):
         print(f"Nothing waits in {folder}")
     raise Exit(int(any(result["problem"] for result in results)))
