@@ -1,6 +1,7 @@
 """`fluxline export` and `fluxline verify`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from fluxline.cli.display import on_interrupt, printable, progress, size
 from fluxline.cli.options import LaunchName
+from fluxline.errors import InvalidError
 
 
 @on_interrupt()
@@ -46,6 +48,8 @@ def verify(
     """Check every stored byte against its checksum, and name what is damaged."""
     from fluxline import _core
 
+    if os.path.isfile(target):
+        raise InvalidError(f"{target} is a file; give the folder of its run, or of a spool")
     with progress("Verifying") as advance:
         reports = {target: json.loads(_core.verify_spool(target, advance))}
         if reports[target] is None:

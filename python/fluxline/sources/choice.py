@@ -4,11 +4,12 @@ import shlex
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from fluxline.errors import InvalidError
 from fluxline.sources import names
-from fluxline.sources.contents import SMALL_SIZE, Contents, Variable
+from fluxline.sources.contents import SMALL_SIZE, Contents, Location, Variable
 from fluxline.sources.time_axes import can_be_time, find_time_axes, nearest_times, possible_axes
 from fluxline.sources.units import stated_clock, time_unit
 from fluxline.sources.windows import same_values
@@ -31,6 +32,11 @@ class Choice:
     """The time axis of each pick's members."""
     time: Variable | None
     samples: int
+
+    @cached_property
+    def home(self) -> Location:
+        """The innermost group that holds every signal."""
+        return names.shared_start(member.group for pick in self.picks for member in pick.members)
 
 
 class Chooser:
@@ -242,16 +248,15 @@ def _without_copies(families: list[list[Variable]]) -> list[list[Variable]]:
 
     Equal vectors stay: two dead channels are still two channels.
     """
+    seen = {member.identity for family in families if len(family) > 1 for member in family}
+    namesakes: dict[str, list[Variable]] = defaultdict(list)
 
-    def is_copy(ours: Variable, theirs: Variable) -> bool:
-        if ours.is_vector or ours.leaf != theirs.leaf:
-            return ours.identity == theirs.identity
-        return same_values(ours, theirs)
+    def is_new(variable: Variable) -> bool:
+        others = [] if variable.is_vector else namesakes[variable.leaf]
+        if variable.identity in seen or any(same_values(variable, other) for other in others):
+            return False
+        seen.add(variable.identity)
+        others.append(variable)
+        return True
 
-    kept: list[list[Variable]] = []
-    stacked = [member for family in families if len(family) > 1 for member in family]
-    for family in families:
-        seen = [*stacked, *(other[0] for other in kept)]
-        if len(family) > 1 or not any(is_copy(family[0], other) for other in seen):
-            kept.append(family)
-    return kept
+    return [family for family in families if len(family) > 1 or is_new(family[0])]

@@ -27,13 +27,13 @@ def signal_names(picks: Sequence[Pick]) -> list[str]:
     """Each signal's own name, with the groups around it where two would be the same."""
     paths = [_common_path(pick.members) for pick in picks]
     leaves = Counter(path[-1] for path in paths)
-    names: list[str] = []
+    names: dict[str, None] = {}
     for path in paths:
         name = path[-1] if leaves[path[-1]] == 1 else ".".join(path)
         while name in names:
             name += "_"
-        names.append(name)
-    return names
+        names[name] = None
+    return list(names)
 
 
 def _common_path(members: Sequence[Variable]) -> list[str]:
@@ -97,7 +97,7 @@ def _distinguishing_parts(contents: Contents, members: Sequence[Variable]) -> li
 
 def signal_attrs(contents: Contents, pick: Pick, choice: Choice) -> dict[str, Attribute]:
     """Its attributes and those of its own groups. Where channels differ, one value for each."""
-    depth = len(_home(choice))
+    depth = len(choice.home)
     each_member = []
     for member in pick.members:
         attrs: dict[str, Attribute] = {}
@@ -125,7 +125,7 @@ def recording_attrs(contents: Contents, choice: Choice) -> dict[str, Attribute]:
 
     MATLAB, IDL and NumPy have no attributes: a shot number there is a variable.
     """
-    home = _home(choice)
+    home = choice.home
     around = [home[:depth] for depth in range(len(home) + 1)]
     attrs = {
         _attribute_key((*group, key)): value
@@ -153,8 +153,3 @@ def left_out(contents: Contents, choice: Choice, attrs: Collection[str]) -> list
 
 def _attribute_key(location: Location) -> str:
     return ".".join(location)
-
-
-def _home(choice: Choice) -> Location:
-    """The innermost group that holds every signal."""
-    return shared_start(member.group for pick in choice.picks for member in pick.members)

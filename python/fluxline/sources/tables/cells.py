@@ -88,5 +88,12 @@ def uncommented(cell: str) -> str | None:
     return cell[found.end() :] if found else None
 
 
+def without_comments(text: str) -> str:
+    """Their lines stay, empty."""
+    if not any(mark in text for mark in "#%!"):
+        return text
+    return re.sub(f"\n{_COMMENT.pattern}.*", "\n", "\n" + text)[1:]
+
+
 def quoted(cell: str) -> str:
     return repr(cell if len(cell) <= 40 else f"{cell[:40]}...")

@@ -22,7 +22,7 @@ from fluxline.sources.tables.parsing import Parsed, Parser
 from fluxline.sources.tables.store import StoredColumn, scratch_file
 from fluxline.sources.tables.survey import Survey, survey
 
-_BLOCK_CHARACTERS = 4_000_000
+_BLOCK_CHARACTERS = 2_000_000
 _MOST_THREADS = 4
 _CHANNEL_NUMBER = re.compile(r"(\d+|(?<= )[A-H]$)")
 """PicoScope's channels have letters."""

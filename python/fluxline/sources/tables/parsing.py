@@ -13,7 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fluxline.sources.tables.cells import MISSING, Kind, LineError, Notation, quoted
+from fluxline.sources.tables.cells import (
+    MISSING,
+    Kind,
+    LineError,
+    Notation,
+    quoted,
+    without_comments,
+)
 from fluxline.sources.tables.columns import Column
 from fluxline.sources.tables.dialect import SPACE, Block, Row, rows
 from fluxline.sources.tables.moments import NOT_A_TIME, nanoseconds
@@ -59,7 +66,7 @@ class Parser:
         numeric = {each.index for each in self.columns if each.kind in (Kind.NUMBER, Kind.MISSING)}
         try:
             frame = pd.read_csv(
-                io.BytesIO(block.text.encode()),
+                io.BytesIO(without_comments(block.text).encode()),
                 sep=r"\s+" if self.separator == SPACE else self.separator,
                 decimal=self.notation.mark,
                 header=None,
@@ -95,17 +102,21 @@ class Parser:
                 return None
             parsed.values[column] = values
             is_empty &= _note_missing(parsed, column, range(block.line, block.line + count))
-        has_gaps = any(column.kind is not Kind.MISSING for column in parsed.missing)
-        if has_gaps or self.width == 1:
-            # pandas skips blank lines and fills short rows, both without a word.
-            lines = block.text.count("\n") + (not block.text.endswith("\n"))
-            is_full = block.text.count(self.separator) == count * (width - 1)
-            has_quotes = '"' in block.text
-            if count != lines or is_empty.any() or (has_gaps and (has_quotes or not is_full)):
-                return None
-            if has_gaps and self.separator == SPACE:
-                return None
+        has_gaps = any(
+            column.kind is not Kind.MISSING or missing < count
+            for column, (_, missing) in parsed.missing.items()
+        )
+        if (has_gaps or self.width == 1) and (
+            is_empty.any() or not self._is_regular(block.text, count, width)
+        ):
+            return None
         return parsed
+
+    def _is_regular(self, text: str, count: int, width: int) -> bool:
+        """pandas skips blank lines and fills short rows, both without a word."""
+        lines = text.count("\n") + (not text.endswith("\n"))
+        can_count = width == 1 or (self.separator != SPACE and '"' not in text)
+        return can_count and lines == count and text.count(self.separator) == count * (width - 1)
 
     def _cell_by_cell(self, block: Block) -> Parsed:
         data: list[Row] = []
