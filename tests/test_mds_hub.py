@@ -8,7 +8,7 @@ import pytest
 import fluxline
 from fluxline.errors import InvalidError, NotFoundError
 from fluxline.sources.opening import open_source
-from fluxline.sources.recording import Options
+from fluxline.sources.options import Options
 from mds_shots import FRAMES, IP, PROFILE, RADII, SIGNAL, TIMES, TREE, serving, standin_site
 
 

@@ -18,9 +18,14 @@ def main() -> NoReturn:
             app(prog_name="fluxline")
         finally:
             interrupts.release()
+    except SystemExit as end:
+        # Typer ends in silence if it is interrupted itself.
+        if end.code == INTERRUPTED and not hasattr(interrupts.raised, "__notes__"):
+            _fail("Interrupted.", INTERRUPTED)
+        raise
     except (KeyboardInterrupt, Exception) as error:
         # Libraries turn an interruption into errors of their own, such as a failed import.
-        if interrupts.has_come or isinstance(error, KeyboardInterrupt):
+        if interrupts.raised or isinstance(error, KeyboardInterrupt):
             _fail("Interrupted.", INTERRUPTED)
         if (message := _explanation(error)) is None:
             raise

@@ -27,7 +27,12 @@ app = Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        # Typer loads pydantic to check a flag that has no default, which doubles the time to help.
+        "default_map": {"help": False, "token": {"help": False}},
+    },
 )
 
 

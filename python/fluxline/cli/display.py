@@ -20,8 +20,9 @@ def on_interrupt(remedy: str = "") -> Iterator[None]:
     """Says that Ctrl-C has ended the work, and what to do next. It also decorates a command."""
     try:
         yield
-    except KeyboardInterrupt:
-        say(f"Interrupted. {remedy}".rstrip())
+    except KeyboardInterrupt as interruption:
+        say(line := f"Interrupted. {remedy}".rstrip())
+        interruption.add_note(line)  # So that it is said once.
         raise
 
 

@@ -19,7 +19,7 @@ class Interrupts:
     """Gives every signal that asks for an end the same orderly exit as Ctrl-C."""
 
     def __init__(self) -> None:
-        self.has_come = False
+        self.raised: KeyboardInterrupt | None = None
         # What `nohup` or a shell's & has set to be ignored stays so.
         self._signals = [each for each in _ENDINGS if signal.getsignal(each) != signal.SIG_IGN]
 
@@ -35,15 +35,16 @@ class Interrupts:
             signal.signal(number, signal.SIG_DFL)
 
     def _raise(self, *_: object) -> None:
-        self.has_come = True
-        raise KeyboardInterrupt
+        self.raised = KeyboardInterrupt()
+        raise self.raised
 
     def _repeat_if_lost(self, lost: "sys.UnraisableHookArgs") -> None:
         """Python drops an exception raised in a finaliser, as in h5py's and the importer's."""
-        if lost.exc_type is not KeyboardInterrupt:
-            return sys.__unraisablehook__(lost)
-        signal.signal(signal.SIGALRM, self._raise)
-        signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)
+        if lost.exc_type is KeyboardInterrupt:
+            signal.signal(signal.SIGALRM, self._raise)
+            signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)
+        else:
+            sys.__unraisablehook__(lost)
 
 
 class _Outlet(io.FileIO):

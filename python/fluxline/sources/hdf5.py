@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fluxline.sources.contents import Attribute, Contents, Location, Variable, to_attribute, to_text
-from fluxline.sources.obstacles import obstacle as obstacle
+from fluxline.sources.obstacles import obstacle
 
 # These tie objects of one file together, and would mislead readers of another.
 _STRUCTURAL_ATTRS = {

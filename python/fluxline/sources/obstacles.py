@@ -77,8 +77,9 @@ def _source_path(dataset: h5py.Dataset, file_name: str) -> Path:
     places = [name] if name.is_absolute() else []
     relative = name.name if name.is_absolute() else name
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(own.parent))
-    folders = [*filter(None, prefixes.split(os.pathsep)), own.parent, ".", own.resolve().parent]
-    places += [Path(folder, relative) for folder in folders]
+    folders = [Path(prefix) for prefix in prefixes.split(os.pathsep) if prefix]
+    folders += [own.parent, Path(), own.resolve().parent]
+    places += [folder / relative for folder in folders]
     return next(filter(Path.exists, places), name)
 
 

@@ -19,8 +19,7 @@ from fluxline.sources import labels, names
 from fluxline.sources.choice import Choice, Chooser
 from fluxline.sources.contents import Attribute, Contents, Variable, reading
 from fluxline.sources.formats import load_contents
-from fluxline.sources.options import Options as Options
-from fluxline.sources.options import TableOptions
+from fluxline.sources.options import Options, TableOptions
 from fluxline.sources.signals import Signal, clip
 from fluxline.sources.time_axes import can_be_time, rises
 from fluxline.sources.timebase import StoredTimes, TimeBase, UniformTimes, measure

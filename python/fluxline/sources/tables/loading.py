@@ -39,7 +39,7 @@ def load(path: Path, resources: ExitStack, options: Options, advance: Advance) -
             size = os.fstat(file.fileno()).st_size
             for parsed in _parsed(table.survey.parser, body):
                 table.add(parsed)
-                advance(file.buffer.tell(), size)
+                advance(os.lseek(file.fileno(), 0, os.SEEK_CUR), size)
         return table.contents(path)
     except UnicodeError:
         raise InvalidError(
