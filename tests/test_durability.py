@@ -164,6 +164,19 @@ def test_a_failed_sync_is_never_acknowledged(receiver, hub, size):
     assert_stored(f"{hub.url}/run", [0], size)
 
 
+def test_a_segment_that_fails_beside_the_next_is_never_acknowledged(hub):
+    """So large a step is synced and named on a thread of its own."""
+    out, size = fluxline.Writer(f"{hub.url}/run"), 30_000_000
+    with traced(hub, "-e", "inject=/^rename:error=EIO") as trace:
+        put_steps(out, [0], size)
+        wait_for(lambda: trace.read_text().count("EIO") >= 2)
+        assert not acknowledged(out)
+    hub.start()
+    wait_for(lambda: acknowledged(out))
+    out.close()
+    assert_stored(f"{hub.url}/run", [0], size)
+
+
 FLUSHING = """
 import os, sys, fluxline
 out = fluxline.Writer(sys.argv[1])

@@ -56,3 +56,22 @@ def test_damage_to_one_small_step_spares_its_neighbours(tmp_path):
     with pytest.raises(DamagedError, match="step 600"):
         x[...]
     np.testing.assert_array_equal(x[np.arange(1000) != 600], np.delete(values, 600))
+
+
+def test_a_loop_over_a_variable_gives_each_step(tmp_path):
+    with fluxline.Writer(tmp_path / "run") as out:
+        for step in range(50):
+            out.put("x", np.full(9000, step))
+            out.put("ragged", np.arange(step))
+            out.end_step()
+    run = fluxline.open(tmp_path / "run")
+    assert [row.sum() for row in run["x"]] == [9000 * step for step in range(50)]
+    assert [len(row) for row in run["ragged"]] == list(range(50))
+
+
+def test_a_variable_that_changes_shape_takes_little_more_room_than_its_values(tmp_path):
+    with fluxline.Writer(tmp_path / "run") as out:
+        for step in range(100):
+            out.put("x", np.zeros(20_000 + step))
+            out.end_step()
+    assert sum(path.stat().st_size for path in tmp_path.glob("run/*/*")) < 1.25 * 100 * 160_400

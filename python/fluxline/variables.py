@@ -30,6 +30,9 @@ def core_axes(picks: Sequence[Pick]) -> list[tuple[int, int, int] | NDArray[np.u
     ]
 
 
+_BATCH_BYTES = 1 << 20
+"""How much a loop over a variable reads at once."""
+
 _Stretch = tuple[str, _core.Field, NDArray[Any]]
 """Steps of one launch that have a variable in one form."""
 
@@ -222,7 +225,15 @@ class Variable:
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
+        rows = _BATCH_BYTES * len(self) // max(self.nbytes, 1) if self._is_uniform else 1
+        if rows <= 1:
+            return (self[index] for index in range(len(self)))
+        return (row for first in range(0, len(self), rows) for row in self[first : first + rows])
+
+    @property
+    def _is_uniform(self) -> bool:
+        """Whether neighbours along the first axis can be read together."""
+        return True
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[...], dtype)
@@ -309,6 +320,10 @@ class RunVariable(Variable):
         fields, at = self.forms.fields, self.forms.at
         sizes = [math.prod(field.shape) * np.dtype(field.code[0]).itemsize for field in fields]
         return int(np.array(sizes)[at[at >= 0]].sum())
+
+    @property
+    def _is_uniform(self) -> bool:
+        return len(self.forms.fields) == 1 and bool((self.forms.at >= 0).all())
 
     def _shape_for(self, key: Any) -> tuple[int, ...]:
         if len(self.forms.fields) == 1:

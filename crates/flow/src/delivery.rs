@@ -151,8 +151,13 @@ impl Delivery {
         let Stats { steps_waiting, spool, .. } = self.backlog.stats();
         let root = folder.parent().unwrap_or(folder).display().to_string().replace('\'', "'\\''");
         let elsewhere = if why.kind == Kind::Conflict { " --to ANOTHER_RUN" } else { "" };
+        let (steps, are) = match steps_waiting {
+            0 => ("the closing".into(), "is"),
+            1 => ("1 step".into(), "is"),
+            _ => (format!("{steps_waiting} steps"), "are"),
+        };
         Ok(Some(format!(
-            "{steps_waiting} steps ({}) for {} are safe in the spool but not delivered: {why}. \
+            "{steps} ({}) for {} {are} safe in the spool but not delivered: {why}. \
              To send them: fluxline drain '{root}'{elsewhere}",
             bytesize::ByteSize(spool).display().si(),
             courier.target

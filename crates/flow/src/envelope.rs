@@ -65,13 +65,32 @@ impl Bins<'_> {
             for (row, &(bin, length)) in
                 rows.iter().flat_map(|row| runs.iter().map(move |run| (row, run)))
             {
-                let [low, high] = &mut self.extremes[row + bin];
-                for &number in numbers.split_off(..length).unwrap_or_default() {
-                    *low = if number < *low { number } else { *low };
-                    *high = if number > *high { number } else { *high };
-                }
+                widen(
+                    &mut self.extremes[row + bin],
+                    numbers.split_off(..length).unwrap_or_default(),
+                );
             }
         }
         Ok(())
     }
+}
+
+/// NaN changes nothing.
+fn widen([low, high]: &mut [f64; 2], numbers: &[f64]) {
+    // In lanes, as one chain of comparisons would wait for each in turn.
+    const LANES: usize = 8;
+    let least = |a: f64, b: f64| if b < a { b } else { a };
+    let greatest = |a: f64, b: f64| if b > a { b } else { a };
+    let (groups, rest) = numbers.as_chunks::<LANES>();
+    if !groups.is_empty() {
+        let (mut lows, mut highs) = ([*low; LANES], [*high; LANES]);
+        for group in groups {
+            lows = std::array::from_fn(|lane| least(lows[lane], group[lane]));
+            highs = std::array::from_fn(|lane| greatest(highs[lane], group[lane]));
+        }
+        (*low, *high) =
+            (lows.into_iter().fold(*low, least), highs.into_iter().fold(*high, greatest));
+    }
+    *low = rest.iter().copied().fold(*low, least);
+    *high = rest.iter().copied().fold(*high, greatest);
 }

@@ -54,7 +54,7 @@ pub fn export(
         let launch = &timeline.launches[newest].launch;
         let contents = Contents { launch, shares: Vec::new(), steps, ranks: &[], rate: None };
         let mut supply = Reading { reader, origins, done: 0, total, progress };
-        write_file(path, contents, &mut Plan::default(), &mut supply)
+        write_file(path, contents, &mut Plan::default(), &mut supply)?.finish()
     };
     // Few runs have holes, and looking for them takes a pass of its own.
     match write(&steps, &origins) {

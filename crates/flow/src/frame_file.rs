@@ -52,6 +52,10 @@ impl Appender {
             // After a failed sync the cache may show bytes that the disk lacks.
             let _ = self.file.set_len(start);
         }
+        if written.is_err() && start == 0 && path.to_string_lossy().ends_with(SPOOL_ENDING) {
+            // Each retry makes a new one.
+            let _ = std::fs::remove_file(path);
+        }
         written.on("write", path)?;
         // A process that cannot see our lock may have taken the file for an orphan.
         path.metadata().on("keep", path)?;

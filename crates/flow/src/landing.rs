@@ -22,6 +22,7 @@ use fluxline_model::{
 };
 use fluxline_store::{
     disk::{LazyFile, Throttle},
+    finishing::Finisher,
     index::Serials,
     naming::Part,
     plan::Plan,
@@ -45,6 +46,8 @@ const HOLD: Duration = Duration::from_millis(1500);
 /// Large steps that come faster than this share a segment, up to `SEGMENT_BYTES`.
 const SEGMENT_INTERVAL: Duration = Duration::from_millis(40);
 const SEGMENT_BYTES: u64 = 48 << 20;
+/// How often to look whether a segment has been synced.
+const SYNC_POLL: Duration = Duration::from_micros(500);
 /// Making a dataset costs about as much as writing so many bytes.
 const DATASET_BYTES: u64 = 32 << 10;
 /// How long a small step stays in the spool, where stock readers do not see it.
@@ -90,8 +93,17 @@ struct Held<R> {
     frame: Frame,
     receipt: R,
     since: Instant,
-    /// Whether its step is among those that the next seal takes.
-    ready: bool,
+    fate: Fate,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    /// Its step is incomplete, or follows a gap.
+    Waiting,
+    /// The next seal takes its step.
+    Ready,
+    /// It is in a segment that is being synced.
+    Sealing,
 }
 
 /// What has become ready since the last seal.
@@ -108,6 +120,9 @@ struct Tally {
 }
 
 pub struct Landing<R> {
+    /// First, so that it has ended before the seat is given up.
+    finisher: Finisher,
+    unsynced: Option<sealing::Unsynced>,
     folder: PathBuf,
     part: Part,
     /// The ranks of a node's part.
@@ -153,7 +168,7 @@ impl<R> Landing<R> {
             frame.closing()?;
             self.closings.push((frame, receipt));
         } else if self.add(&frame, Kept::Memory(frame.body.clone()))? {
-            self.held.push(Held { frame, receipt, since: now, ready: false });
+            self.held.push(Held { frame, receipt, since: now, fate: Fate::Waiting });
         } else {
             self.stored.push(receipt);
         }
@@ -213,40 +228,43 @@ impl<R> Landing<R> {
         if self.leads() && self.unretained.is_some_and(|(_, due)| due <= now) {
             self.retain();
         }
+        if !self.finisher.is_busy() {
+            self.finish_sealing()?;
+        }
         self.count_ready(now);
         let most_held = allowance.bytes.min(self.roster.window / 4 * 3);
         let (mut held_bytes, mut ready_bytes, mut any_large) = (0, 0, false);
-        for Held { frame, ready, .. } in &self.held {
+        for Held { frame, fate, .. } in &self.held {
             held_bytes += frame.footprint();
-            ready_bytes += if *ready { frame.body.len() } else { 0 };
-            any_large |= *ready && self.is_large(frame);
+            if *fate == Fate::Ready {
+                ready_bytes += frame.body.len();
+                any_large |= self.is_large(frame);
+            }
         }
         let direct = (any_large || ready_bytes >= MAX_BODY)
             && self.tally.bytes >= self.tally.widest as u64 * DATASET_BYTES;
         let seal_at = match direct {
+            // Steps gather while the last segment is synced, unless there are enough for the next.
+            _ if self.unsynced.is_some() => None,
             true => Some(self.last_seal.map_or(now, |last| last + SEGMENT_INTERVAL)),
             false => self.tally.since.map(|since| since + SEAL_AGE),
         };
         let full = self.tally.bytes >= SEGMENT_BYTES
             || self.tally.records >= allowance.records
-            || (direct && held_bytes > most_held / 2);
+            || (direct && held_bytes > most_held / 2 && self.unsynced.is_none());
         let turn = self.tally.since.filter(|_| direct).map(|since| since + self.pace.delay);
-        let seal_at = if full { Some(now) } else { seal_at }.max(turn);
+        let seal_at = if full { Some(now) } else { seal_at }.map(|at| at.max(turn.unwrap_or(at)));
         if seal_at.is_some_and(|at| at <= now) {
             self.seal_ready()?;
             self.pending.promote_next();
             self.last_seal = Some(now);
             return self.commit(now, allowance);
+        } else if held_bytes > most_held && self.unsynced.is_some() {
+            self.finish_sealing()?;
+            return self.commit(now, allowance);
         }
-        let is_old = |held: &Held<R>| held.since + HOLD <= now && !held.ready;
-        let overdue = held_bytes > most_held || self.held.iter().any(is_old);
-        let (due, kept) =
-            std::mem::take(&mut self.held).into_iter().partition(|held| match held.ready {
-                true => !direct,
-                false => overdue || !self.is_large(&held.frame),
-            });
-        self.held = kept;
-        self.spool_frames(due)?;
+        let excess = if held_bytes > most_held { held_bytes - most_held / 4 * 3 } else { 0 };
+        self.spool_due(now, direct, excess)?;
         self.record_closings()?;
         // Memory must not grow behind a step that never comes.
         if self.pending.waiting() > allowance.records
@@ -254,9 +272,32 @@ impl<R> Landing<R> {
         {
             self.seal_everything()?;
         }
-        let unsealed = self.held.iter().find(|held| !held.ready);
+        let waiting = self.held.iter().find(|held| held.fate == Fate::Waiting);
         let retain_at = self.unretained.filter(|_| self.leads()).map(|(_, due)| due);
-        Ok([unsealed.map(|held| held.since + HOLD), seal_at, retain_at].into_iter().flatten().min())
+        let synced_at = self.unsynced.as_ref().map(|_| Instant::now() + SYNC_POLL);
+        let times = [waiting.map(|held| held.since + HOLD), seal_at, retain_at, synced_at];
+        Ok(times.into_iter().flatten().min())
+    }
+
+    /// Spools the frames that should not wait for a seal, and the oldest `excess` bytes of the rest.
+    /// Ready steps are about to be sealed if `direct`.
+    fn spool_due(&mut self, now: Instant, direct: bool, mut excess: u64) -> Result<()> {
+        let is_overdue = |held: &Held<R>| held.fate == Fate::Waiting && held.since + HOLD <= now;
+        // Taking slightly younger frames along saves a sync for each.
+        let age = if self.held.iter().any(is_overdue) { HOLD / 5 * 4 } else { HOLD };
+        let is_due = |held: &Held<R>| match held.fate {
+            Fate::Ready => !direct,
+            Fate::Sealing => false,
+            Fate::Waiting => {
+                let crowded = excess > 0;
+                excess = excess.saturating_sub(held.frame.footprint());
+                crowded || held.since + age <= now || !self.is_large(&held.frame)
+            }
+        };
+        let fates: Vec<_> = self.held.iter().map(is_due).collect();
+        let mut fates = fates.into_iter();
+        let due = self.held.extract_if(.., |_| fates.next() == Some(true)).collect();
+        self.spool_frames(due)
     }
 
     /// Whether a frame belongs to a step that is worth a segment of its own.
@@ -283,8 +324,10 @@ impl<R> Landing<R> {
         }
         tally.steps = self.pending.ready.len();
         keys.sort_unstable();
-        for held in self.held.iter_mut().filter(|held| !held.ready) {
-            held.ready = keys.binary_search(&key_of(&held.frame.label)).is_ok();
+        for held in self.held.iter_mut().filter(|held| held.fate == Fate::Waiting) {
+            if keys.binary_search(&key_of(&held.frame.label)).is_ok() {
+                held.fate = Fate::Ready;
+            }
         }
     }
 

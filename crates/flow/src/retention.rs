@@ -14,6 +14,7 @@ use fluxline_model::{
 };
 use fluxline_store::{
     disk::sync_folder,
+    finishing::Finisher,
     naming::{SegmentName, deletion_name, parse_deletion},
     plan::Plan,
     seal::{Blocks, Destination, WholeStep, seal},
@@ -165,5 +166,6 @@ fn save_statics(name: &SegmentName, path: &Path, is_needed: impl Fn(&Stamp) -> b
         remnant: true,
     };
     let plan: Plan = record::decode(&segment.index.plan, "plan")?;
-    seal(&to, &mut plan.for_remnant(), steps).map(drop)
+    let mut finisher = Finisher::default();
+    seal(&to, &mut plan.for_remnant(), steps, &mut finisher).and_then(|_| finisher.wait())
 }

@@ -364,10 +364,14 @@ impl Writer {
     fn end_last_puts(&mut self) -> Result<()> {
         let (hidden, alone) = (self.only_static_puts, self.opening.launch.ranks == 1);
         let number = self.last_step.map_or(0, |last| last + 1).min(MAX_STEP);
-        if !hidden || !alone {
-            let proviso = if alone { "" } else { ", which is readable only if every rank has it" };
+        let proviso = if alone { "" } else { ", and can be read only if every rank put some" };
+        if !hidden {
             notice(format_args!(
                 "variables were put after the last end_step(); they go in step {number}{proviso}"
+            ));
+        } else if !alone {
+            notice(format_args!(
+                "static variables were put after the last end_step(); they make no step{proviso}"
             ));
         }
         self.end(Stamp { number, time: f64::NAN, previous: self.last_step, hidden })

@@ -3,22 +3,19 @@
 use std::{fs::DirBuilder, io::Write, os::unix::fs::DirBuilderExt, path::Path};
 
 use aws_lc_rs::digest;
-use fluxline_model::{OnPath, Result};
+use fluxline_model::{
+    OnPath, Result,
+    durable::{sync, sync_folder},
+};
 
 /// Writes a file of mode 0600 whole or not at all, making its folder (0700) if need be.
 pub fn write_private(path: &Path, text: &str) -> Result<()> {
     let folder = path.parent().filter(|f| !f.as_os_str().is_empty()).unwrap_or(Path::new("."));
     DirBuilder::new().recursive(true).mode(0o700).create(folder).on("create the folder", folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder).on("write", path)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.as_file().sync_all()).on("write", path)?;
+    file.write_all(text.as_bytes()).and_then(|()| sync(file.as_file())).on("write", path)?;
     file.persist(path).on("write", path)?;
-    sync_names(folder);
-    Ok(())
-}
-
-/// Makes a folder's names outlast a power cut, where its file system can.
-pub fn sync_names(folder: &Path) {
-    let _ = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
+    sync_folder(folder)
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fluxline_model::{Kind, OnPath, Result, error, fail, names::RunPath};
+use fluxline_model::{Kind, OnPath, Result, durable::sync_folder, error, fail, names::RunPath};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::secret::{sha256, sync_names, write_private};
+use crate::secret::{sha256, write_private};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -124,8 +124,7 @@ impl Tokens {
             fail!(NotFound, "there is no token {id}; `fluxline token list` shows them");
         }
         fs::remove_file(&path).on("remove", &path)?;
-        sync_names(&self.folder);
-        Ok(())
+        sync_folder(&self.folder)
     }
 
     /// Reads the token's file each time, so that revoking it takes effect at once.

@@ -54,7 +54,10 @@ impl Process {
 }
 
 /// Starts a thread that keeps out of the program's way.
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
     let work = move || {
         // A batch thread gets its fair share, but its waking never interrupts the program's `put`.
         #[cfg(target_os = "linux")]
@@ -62,7 +65,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHan
         unsafe {
             libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed())
         };
-        work();
+        work()
     };
     // The program's signals must go to its own threads. A new thread inherits this one's mask.
     // SAFETY: both sets are plain data, which these calls fill before they are read.

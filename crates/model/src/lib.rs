@@ -1,7 +1,8 @@
-//! Fluxline's vocabulary, selections and frame encoding. Nothing here opens a file or a socket.
+//! Fluxline's vocabulary, selections and frame encoding. Nothing here reads or writes data.
 
 pub mod buffer;
 pub mod codec;
+pub mod durable;
 pub mod envelope;
 mod error;
 pub mod frame;

@@ -9,6 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
+pub use fluxline_model::durable::{sync, sync_folder};
 use fluxline_model::{OnPath, Result, sync::Mutex};
 
 /// A file that is open only while it is in use: a run can have more than a process may open.
@@ -30,32 +31,6 @@ impl LazyFile {
         let file = Arc::new(File::open(&self.path).on("open", &self.path)?);
         *shared = Arc::downgrade(&file);
         Ok(file)
-    }
-}
-
-/// Makes a file's bytes durable.
-pub fn sync(file: &File) -> io::Result<()> {
-    use rustix::io::Errno;
-    // On a Mac this is F_FULLFSYNC, which network file systems refuse. Their fsync is enough.
-    let unsupported = |cause: &io::Error| {
-        matches!(Errno::from_io_error(cause), Some(Errno::NOTSUP | Errno::NOTTY | Errno::INVAL))
-    };
-    match file.sync_data() {
-        Err(cause) if cfg!(target_vendor = "apple") && unsupported(&cause) => {
-            Ok(rustix::fs::fsync(file)?)
-        }
-        result => result,
-    }
-}
-
-/// Makes the names in a folder durable.
-pub fn sync_folder(folder: &Path) -> Result<()> {
-    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    let whole = if cfg!(target_vendor = "apple") { sync } else { File::sync_all };
-    match File::open(folder).and_then(|folder| whole(&folder)) {
-        // Some network file systems cannot sync a folder, and need not.
-        Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => Ok(()),
-        result => result.on("sync", folder),
     }
 }
 

@@ -226,15 +226,15 @@ impl Library {
         Ok(access)
     }
 
-    /// Large datasets and chunks begin at multiples of [`ALIGNMENT`]. Room is set aside for about
-    /// so many bytes of `metadata` and of `small` datasets, so that each kind lies together.
+    /// Large datasets and chunks begin at multiples of [`ALIGNMENT`]. Room is set aside in blocks of
+    /// so many bytes for `metadata` and for `small` datasets, so that each kind lies together.
     pub fn create(&self, path: &Path, metadata: u64, small: u64) -> Result<Handle<'_>> {
         let access = self.access()?;
         call!(H5Pset_alignment(access.id, LARGE as u64, ALIGNMENT as u64))?;
         call!(H5Pset_meta_block_size(access.id, metadata))?;
         call!(H5Pset_small_data_block_size(access.id, small))?;
         let path = c_text(path.as_os_str().as_bytes());
-        handle(call!(H5Fcreate(path.as_ptr(), H5F_ACC_EXCL, H5P_DEFAULT, access.id)))
+        handle(call!(H5Fcreate(path.as_ptr(), H5F_ACC_TRUNC, H5P_DEFAULT, access.id)))
     }
 
     pub fn open(&self, path: &Path, writable: bool) -> Result<Handle<'_>> {

@@ -4,6 +4,7 @@ pub mod block;
 mod bulk_file;
 mod deflate;
 pub mod disk;
+pub mod finishing;
 pub mod gather;
 mod h5;
 pub mod index;

@@ -1,19 +1,18 @@
 //! Turning complete steps into a launch's next segments.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc};
 
 use fluxline_model::{
     Error, Launch, Result, Stamp,
     buffer::Pool,
     frame::MAX_BODY,
-    host::Process,
     selection::{self, elements},
     summary::BlockSummary,
-    sync::{Condvar, Mutex},
 };
 
 use crate::{
     block::{Block, Payload, Region},
+    finishing::{Finisher, Turn},
     gather::gather,
     index::Serials,
     join::join,
@@ -69,38 +68,14 @@ pub struct Sealed {
     pub conflicts: Vec<(String, Error)>,
 }
 
-/// A turn to seal. Each seal holds buffers, and a disk gains nothing from more than a few at once.
-struct Turn;
-
-/// The process whose threads are sealing, and how many are.
-static SEALING: (Mutex<(Option<Process>, usize)>, Condvar) =
-    (Mutex::new((None, 0)), Condvar::new());
-
-impl Turn {
-    const AT_ONCE: usize = 4;
-
-    fn wait() -> Self {
-        let (process, mut sealing) = (Some(Process::current()), SEALING.0.lock());
-        if sealing.0 != process {
-            *sealing = (process, 0);
-        }
-        SEALING.1.wait_until(&mut sealing, Duration::MAX, |sealing| sealing.1 < Self::AT_ONCE);
-        sealing.1 += 1;
-        Self
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        SEALING.0.lock().1 -= 1;
-        SEALING.1.notify();
-    }
-}
-
-/// Writes consecutive steps as one segment, or more where the plan cuts them.
-pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<Sealed> {
-    // A seal that is slow on purpose must not hold up the others.
-    let _turn = to.rate.is_none().then(Turn::wait);
+/// Writes consecutive steps as one segment, or more where the plan cuts them. They are sealed
+/// once the `finisher` is done.
+pub fn seal(
+    to: &Destination,
+    plan: &mut Plan,
+    steps: Vec<WholeStep>,
+    finisher: &mut Finisher,
+) -> Result<Sealed> {
     let (mut outlines, mut sources, mut shares) = (Vec::new(), Vec::new(), Vec::new());
     let mut conflicts = Vec::new();
     let (mut entries, mut blocks): (Arc<[_]>, Arc<[_]>) = Default::default();
@@ -131,7 +106,9 @@ pub fn seal(to: &Destination, plan: &mut Plan, steps: Vec<WholeStep>) -> Result<
             rate: to.rate,
         };
         let mut supply = Sources { steps: &sources[first..], rank: to.part.rank().unwrap_or(0) };
-        write_file(&to.folder.join(name.to_string()), contents, plan, &mut supply)?;
+        // A seal that is slow on purpose must not hold up the others.
+        let (path, turn) = (to.folder.join(name.to_string()), to.rate.is_none().then(Turn::wait));
+        finisher.start(write_file(&path, contents, plan, &mut supply)?, turn)?;
         first = end;
     }
     Ok(Sealed { shares: serial_ranges(shares.concat()), conflicts })

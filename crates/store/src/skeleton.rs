@@ -27,7 +27,9 @@ pub fn begin<'a>(
     let sizes = arrays().map(|array| array.entry.bytes() * array.sources.len() as u64);
     let small: u64 = sizes.filter(|&bytes| bytes < LARGE as u64).sum();
     let stamps: u64 = groups.iter().map(|group| group.positions.len() as u64 * 16).sum();
-    let file = library.create(path, 2048 + 512 * arrays().count() as u64, 2048 + small + stamps)?;
+    // Heaps take from these blocks too, and most of the last one may stay empty.
+    let small = 2048 + (small + stamps) / 8;
+    let file = library.create(path, 2048 + 512 * arrays().count() as u64, small)?;
     write_attributes(&file, &index.launch.attrs)?;
     file.attribute("fluxline_format", &Value::integer(FORMAT.into()))?;
     file.attribute("fluxline_launch", &Value::text(&index.launch.name))?;

@@ -57,17 +57,38 @@ impl Drop for Unfinished {
     }
 }
 
-/// Writes `path` whole and durably, or not at all.
+/// A file whose bytes are on their way to the disk. Dropping it removes it.
+#[must_use]
+pub struct Written {
+    file: BulkFile,
+    temporary: Unfinished,
+    path: PathBuf,
+}
+
+impl Written {
+    /// Makes it appear, whole and durably.
+    pub fn finish(self) -> Result<()> {
+        self.file.sync()?;
+        fs::rename(&self.temporary.0, &self.path).on("name", &self.path)?;
+        sync_folder(self.path.parent().unwrap_or(Path::new("")))
+    }
+}
+
 pub fn write_file(
     path: &Path,
     contents: Contents,
     plan: &mut Plan,
     supply: &mut dyn Supply,
-) -> Result<()> {
+) -> Result<Written> {
     let folder = path.parent().filter(|f| !f.as_os_str().is_empty()).unwrap_or(Path::new("."));
     if fs::symlink_metadata(path).is_ok() {
         fail!(Conflict, "{} exists, and is never overwritten; choose another name", path.display());
     }
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let unique = RandomState::new().hash_one(std::process::id()) as u32;
+    let temporary = Unfinished(folder.join(format!(".{name}.{unique:x}{UNFINISHED}")));
+    // HDF5 would not say what is wrong with the place.
+    File::create_new(&temporary.0).on("write", path)?;
     let needed: u64 = contents.steps.iter().flat_map(|s| &*s.entries).map(|e| e.bytes()).sum();
     let (free, size) = disk_space(folder)?;
     // A file system that reports no size at all does not know it.
@@ -99,9 +120,6 @@ pub fn write_file(
         ranks: contents.ranks.to_vec(),
         summaries: (0, 0),
     };
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let unique = RandomState::new().hash_one(std::process::id()) as u32;
-    let temporary = Unfinished(folder.join(format!(".{name}.{unique:x}{UNFINISHED}")));
     let mut draft = Draft {
         path: &temporary.0,
         arrays,
@@ -111,9 +129,7 @@ pub fn write_file(
     };
     let extent = (draft.lay_out(&groups, &repeated, &mut index))
         .map_err(|cause| cause.about(format_args!("cannot write {}", path.display())))?;
-    draft.fill(&index, extent)?;
-    fs::rename(&temporary.0, path).on("name", path)?;
-    sync_folder(folder)
+    Ok(Written { file: draft.fill(&index, extent)?, temporary, path: path.to_owned() })
 }
 
 /// A file on its way.
@@ -178,8 +194,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    /// Writes the rest by file offset, and syncs.
-    fn fill(mut self, index: &Index, (offset, length): (u64, u64)) -> Result<()> {
+    /// Writes the rest by file offset.
+    fn fill(mut self, index: &Index, (offset, length): (u64, u64)) -> Result<BulkFile> {
         let mut file = BulkFile::open(self.path)?;
         file.append(&[offset.to_le_bytes(), length.to_le_bytes(), TRAILER].concat())?;
         let remainder = checksum_remainder(file.file(), index).on("read", self.path)?;
@@ -192,7 +208,7 @@ impl Draft<'_> {
         checksums.extend(remainder.to_le_bytes());
         file.write(index.checksums, checksums.into())?;
         file.write(index.summaries.0, self.summaries.into())?;
-        file.sync()
+        Ok(file)
     }
 }
 

@@ -79,6 +79,8 @@ impl<R> Landing<R> {
         let ranks = if part == Part::Whole { launch.ranks as usize } else { openings.len() };
         let lock = file.try_clone().on("open", &path)?;
         let mut landing = Self {
+            finisher: Default::default(),
+            unsynced: None,
             folder: folder.to_owned(),
             part,
             crew: openings

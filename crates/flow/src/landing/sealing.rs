@@ -4,11 +4,11 @@ use std::{fs, sync::Arc, time::Instant};
 
 use fluxline_model::{OnPath, Result, buffer::footprint, error};
 use fluxline_store::{
-    index::PAGE,
+    index::{PAGE, Serials},
     seal::{Blocks, Destination, WholeStep, seal},
 };
 
-use super::{Held, Landing, SEGMENT_BYTES, Tally};
+use super::{Fate, Held, Landing, SEGMENT_BYTES};
 use crate::{
     assembly::{Share, key_of},
     pending::Step,
@@ -19,6 +19,13 @@ use crate::{
 /// into memory.
 const SEAL_BYTES: u64 = SEGMENT_BYTES * 3;
 
+/// Steps that are in a segment which is not yet synced.
+pub(super) struct Unsynced {
+    shares: Vec<Serials>,
+    /// The last that readers list.
+    newest: Option<u64>,
+}
+
 impl<R> Landing<R> {
     /// Seals every complete step, also those that follow a gap.
     pub fn seal_everything(&mut self) -> Result<()> {
@@ -26,12 +33,33 @@ impl<R> Landing<R> {
         while self.pending.promote_stranded() {
             self.seal_ready()?;
         }
-        Ok(())
+        self.finish_sealing()
+    }
+
+    pub(super) fn finish_sealing(&mut self) -> Result<()> {
+        self.finisher.wait()?;
+        self.unsynced.take().map_or(Ok(()), |synced| self.release(synced))
+    }
+
+    /// Confirms the frames of steps that are on disk, and removes the spools that held only such.
+    fn release(&mut self, Unsynced { shares, newest }: Unsynced) -> Result<()> {
+        shares.into_iter().for_each(|serials| self.assembly.settle(serials));
+        if let Some(newest) = newest.filter(|_| self.retention.is_some()) {
+            self.unretained = Some((newest, Instant::now()));
+        }
+        let sealed = |held: &mut Held<R>| self.assembly.get(key_of(&held.frame.label)).is_none();
+        self.stored.extend(self.held.extract_if(.., sealed).map(|held| held.receipt));
+        self.remove_unused_spools()
+    }
+
+    fn remove_unused_spools(&mut self) -> Result<()> {
+        let mut unused = self.spools.extract_if(.., |spool| Arc::strong_count(spool) == 1);
+        unused.try_for_each(|spool| fs::remove_file(&spool.path).on("remove", &spool.path))
     }
 
     pub(super) fn seal_ready(&mut self) -> Result<()> {
         let mut ready = std::mem::take(&mut self.pending.ready);
-        self.tally = Tally::default();
+        self.finisher.overlaps = std::mem::take(&mut self.tally).bytes >= SEGMENT_BYTES / 2;
         ready.sort_by_key(|step| step.stamp.number);
         for mut consecutive in ready.chunk_by(|a, b| b.stamp.previous == Some(a.stamp.number)) {
             while !consecutive.is_empty() {
@@ -40,13 +68,11 @@ impl<R> Landing<R> {
                 self.seal_steps(steps)?;
             }
         }
-        let sealed = |held: &mut Held<R>| self.assembly.get(key_of(&held.frame.label)).is_none();
-        self.stored.extend(self.held.extract_if(.., sealed).map(|held| held.receipt));
-        self.spool = None;
-        for spool in self.spools.extract_if(.., |spool| Arc::strong_count(spool) == 1) {
-            fs::remove_file(&spool.path).on("remove", &spool.path)?;
+        for held in self.held.iter_mut().filter(|held| held.fate == Fate::Ready) {
+            held.fate = Fate::Sealing;
         }
-        Ok(())
+        self.spool = None;
+        self.remove_unused_spools()
     }
 
     /// As many of the first of these steps as one seal takes.
@@ -94,11 +120,11 @@ impl<R> Landing<R> {
         let newest = steps.iter().rfind(|step| !step.stamp.hidden).map(|step| step.stamp.number);
         let (folder, part, rate) = (&self.folder, self.part, self.pace.rate);
         let to = Destination { folder, launch, part, ranks: &self.crew, rate, remnant: false };
-        let sealed = seal(&to, &mut self.plan, steps)?;
-        sealed.shares.into_iter().for_each(|serials| self.assembly.settle(serials));
+        let sealed = seal(&to, &mut self.plan, steps, &mut self.finisher)?;
         self.pending.note_sealed(first, last);
-        if let Some(newest) = newest.filter(|_| self.retention.is_some()) {
-            self.unretained = Some((newest, Instant::now()));
+        // The finisher has waited for those before.
+        if let Some(synced) = self.unsynced.replace(Unsynced { shares: sealed.shares, newest }) {
+            self.release(synced)?;
         }
         for (name, cause) in sealed.conflicts {
             self.warn_once(name.clone(), format!("{name:?} is stored but cannot be read: {cause}"));
