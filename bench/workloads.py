@@ -5,7 +5,8 @@ import os
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -113,8 +114,8 @@ def follow_bp5(path: Path) -> None:
     engine.Close()
 
 
-def read(opened: Any, names: list[str], key: Any) -> None:
-    with opened as source:
+def read(opener: Callable[[Any], Any], where: object, names: list[str], key: Any) -> None:
+    with opener(where) as source:
         for name in names:
             source[name][key]
 
@@ -124,57 +125,58 @@ def follow(target: str) -> None:
         step["v0"][...]
 
 
-def measure(label: str, work: Workload, folder: Path, url: str, wanted: list[str]) -> None:
+def timed(call: Callable[[], object]) -> str:
+    os.sync()
+    begun = time.perf_counter()
+    call()
+    return f"{(time.perf_counter() - begun) * 1e3:,.0f}"
+
+
+def measure(label: str, work: Workload, folder: Path, url: str) -> None:
     here, there, bp5, h5 = str(folder / label), f"{url}/{label}", folder / "bp", folder / "h5"
-    point, one = (slice(None), *(0 for _ in work.shape)), (1,) * len(work.shape)
     tasks: dict[str, dict[str, Callable[[], object]]] = {
-        "write": {
-            "folder": lambda: write_fluxline(here, work),
-            "hub": lambda: write_fluxline(there, work),
-            "BP5": lambda: write_bp5(bp5, work),
+        "write and sync": {
+            "folder": partial(write_fluxline, here, work),
+            "hub": partial(write_fluxline, there, work),
+            "BP5": partial(write_bp5, bp5, work),
         },
-        "follow": {
-            "folder": lambda: follow(here),
-            "hub": lambda: follow(there),
-            "BP5": lambda: follow_bp5(bp5),
+        "one variable, step by step": {
+            "folder": partial(follow, here),
+            "hub": partial(follow, there),
+            "BP5": partial(follow_bp5, bp5),
         },
-        "export": {"folder": lambda: fluxline.open(here).export(folder / "export.h5")},
     }
     if not work.ragged:
         write_h5py(h5, work)
+        point, one = (slice(None), *(0 for _ in work.shape)), (1,) * len(work.shape)
         for task, names, key, count in (
-            ("all", work.names, ..., work.shape),
-            ("point", ["v0"], point, one),
+            ("read all", work.names, ..., work.shape),
+            ("one point through time", ["v0"], point, one),
         ):
             tasks[task] = {
-                "folder": lambda n=names, k=key: read(fluxline.open(here), n, k),  # type: ignore[misc]
-                "hub": lambda n=names, k=key: read(fluxline.open(there), n, k),  # type: ignore[misc]
-                "BP5": lambda n=names, c=count: read_bp5(bp5, work, n, c),  # type: ignore[misc]
-                "h5py": lambda n=names, k=key: read(h5py.File(h5), n, k),  # type: ignore[misc]
+                "folder": partial(read, fluxline.open, here, names, key),
+                "hub": partial(read, fluxline.open, there, names, key),
+                "BP5": partial(read_bp5, bp5, work, names, count),
+                "h5py": partial(read, h5py.File, h5, names, key),
             }
+    tasks["export"] = {"folder": lambda: fluxline.open(here).export(folder / "export.h5")}
     for task, ways in tasks.items():
-        results = []
-        for way, call in ways.items() if task == "write" or task in wanted else ():
-            os.sync()
-            begun, used = time.perf_counter(), time.process_time()
-            call()
-            results.append(
-                f"{way} {(time.perf_counter() - begun) * 1e3:,.0f} ({(time.process_time() - used) * 1e3:,.0f})"
-            )
-        print(f"{label}, {task}, in ms: {', '.join(results)}", flush=True)
+        times = ", ".join(f"{way} {timed(call)}" for way, call in ways.items())
+        print(f"{label}, {task}, in ms: {times}", flush=True)
     for path in (here, folder / "hub" / label, bp5):
         shutil.rmtree(path)
-    (folder / "export.h5").unlink(missing_ok=True)
+    (folder / "export.h5").unlink()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--tasks", nargs="*", default=["follow", "export", "all", "point"])
+    parser.add_argument("--scale", type=float, default=1, help="times as many steps")
     options = parser.parse_args()
     with scratch() as folder, hub(folder) as (url, _):
         for label in options.workloads:
-            measure(label, WORKLOADS[label], folder, url, options.tasks)
+            steps = round(WORKLOADS[label].steps * options.scale)
+            measure(label, replace(WORKLOADS[label], steps=steps), folder, url)
 
 
 if __name__ == "__main__":

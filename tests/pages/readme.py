@@ -10,7 +10,6 @@ def follow(page):
     page.not_run("make demo", "builds and installs the project, as .ci/run does")
     page.not_run("make test", "runs these tests")
     page.not_run("pip install", "needs a registry")
-    page.not_run("make install", "native.py does it, once for all tests")
     with h5py.File("shot.h5", "w") as file:
         file["time"] = np.arange(2000) / 1e5
         file["voltage"] = np.random.default_rng(0).normal(size=(3, 2000))
