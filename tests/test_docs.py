@@ -11,9 +11,6 @@ from native import installed  # noqa: F401
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = {path.stem for path in Path(__file__).with_name("pages").glob("*.py")}
-PENDING = (
-    "c copying diagnostics executors files hub idl mdsplus pipelines signals simulations viewing"
-)
 
 
 def name_of(path):
@@ -22,8 +19,6 @@ def name_of(path):
 
 @pytest.mark.parametrize("path", PAGES, ids=name_of)
 def test_page(path, request):
-    if name_of(path) in set(PENDING.split()) - GUIDES:
-        pytest.skip("its examples run elsewhere")
     with Page(path, request) as page:
         if name_of(path) in GUIDES:
             importlib.import_module(f"pages.{name_of(path)}").follow(page)
