@@ -146,6 +146,8 @@ def test_selecting_by_label(zoo):
     assert (part.dims, part.attrs, part.time.units) == (("time",), {"units": "keV"}, "s")
     nearest = file["shot/signal"].sel(time=[9.5004, -1], method="nearest")
     np.testing.assert_array_equal(nearest[0], [9500, 0])
+    backwards = file["shot/signal"].sel(time=slice(0.0095, 0.0015, -3), channel="a")
+    assert backwards.values.tolist() == [9, 6, 3] and np.array_equal(backwards.time, times[9:1:-3])
     assert file["shot/signal"].sel(time=slice(20, 30)).shape == (3, 0)
     np.testing.assert_array_equal(
         file["bare/probe/ip"].sel(time=slice(1, 1.1)), [[10, 11], [60, 61]]

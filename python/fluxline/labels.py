@@ -32,15 +32,24 @@ class Axis:
         try:
             positions = xarray.DataArray(np.arange(length), coords, (dim,))
             found = positions.sel({dim: label}, method=method if numeric else None).to_numpy()
-            self.pick, self.order = distinct(found, 0, length)
+            self.pick, self.order = (
+                _evenly_spaced(found) if isinstance(label, slice) else distinct(found, 0, length)
+            )
         except (KeyError, IndexError, TypeError, ValueError):
             span = f"{labels[0]} to {labels[-1]}" if labels is not None and length else None
             known = f"labels run from {span}" if span else f"{length} places have no labels"
             nearest = '; method="nearest" takes the closest' if numeric else ""
             raise NotFoundError(f"{dim}={label!r} is not found: its {known}{nearest}") from None
-        if isinstance(label, slice) and (label.step or 1) > 0:
-            self.order = slice(None)
         self.labels = None if labels is None else labels[as_index(self.pick)]
+
+
+def _evenly_spaced(found: NDArray[Any]) -> tuple[Pick, slice]:
+    """As `distinct`, without sorting what may be millions."""
+    if len(found) == 0:
+        return range(0), slice(None)
+    step = int(found[1] - found[0]) if len(found) > 1 else 1
+    low, high = sorted((int(found[0]), int(found[-1])))
+    return range(low, high + 1, abs(step)), slice(None, None, 1 if step > 0 else -1)
 
 
 def select(variable: Variable, wanted: dict[str, Any], method: Any) -> xarray.DataArray:
