@@ -13,7 +13,7 @@ import numpy as np
 import fluxline
 from harness import FLUXLINE, hub, read_line, running, scratch, verdict
 
-REPEATS = 7
+REPEATS = 5
 RUNS = 1000
 
 

@@ -244,3 +244,17 @@ def test_drain_seals_what_a_killed_writer_left_in_a_folder(cli, tmp_path):
     (segment,) = tmp_path.glob("run/*/*.h5")
     with h5py.File(segment) as file:
         assert file["step"][...].tolist() == [0, 1, 2]
+
+
+def test_verify_names_the_damaged_one_among_many_runs_of_a_hub(served, cli, words):
+    url, root = served
+    names = [f"{number:02}%20" for number in range(11)]
+    write_run(root / "many" / names[0], [0])
+    for name in names[1:]:
+        shutil.copytree(root / "many" / names[0], root / "many" / name)
+    (segment,) = root.glob("many/09*/*/*.h5")
+    segment.write_bytes(segment.read_bytes()[:2000])
+    done = cli("verify", f"{url}/many", check=False)
+    verdicts = [line for line in done.stdout.splitlines() if line.startswith(url)]
+    assert done.returncode == 1
+    assert [line.endswith("all sound") for line in verdicts] == [n != 9 for n in range(11)]

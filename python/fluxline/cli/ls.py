@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cache
-from threading import Thread
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,8 +17,6 @@ from fluxline.errors import DeniedError, InvalidError, NotFoundError
 if TYPE_CHECKING:
     from fluxline.reader import Launch
     from fluxline.variables import Variable
-
-_Answer = TypeVar("_Answer")
 
 
 @on_interrupt()
@@ -36,11 +33,12 @@ def ls(
 ) -> None:
     """List the runs and files in a folder or on a hub, or what one of them holds."""
     from fluxline import _core
+    from fluxline.cli.background import ask
 
-    # Over a long link, each of the three questions costs several round trips.
-    is_ahead = _core.likely_tree(target) is False
-    list_runs = _asked(lambda: json.loads(_core.Source(target, None).runs()), is_ahead)
-    list_files = _asked(lambda: _files(target), is_ahead)
+    list_runs: Callable[[], Any] = cache(lambda: json.loads(_core.Source(target, None).runs()))
+    list_files: Callable[[], Any] = cache(lambda: _files(target))
+    if _core.likely_tree(target) is False:  # A run or a folder on a hub needs both.
+        list_runs, list_files = ask(list_runs), ask(list_files)
     try:
         run = fluxline.open(target, launch=launch, salvage=True)
     except NotFoundError:
@@ -72,24 +70,6 @@ def ls(
     for summary in runs:
         if summary["problem"]:
             print(printable(f"Damaged: {summary['path']} {summary['problem']}"))
-
-
-def _asked(question: Callable[[], _Answer], is_ahead: bool) -> Callable[[], _Answer]:
-    """A pool's thread would hold up the exit after Ctrl-C, until the hub answers."""
-    if not is_ahead:
-        return cache(question)
-    from concurrent.futures import Future
-
-    answer: Future[_Answer] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(question())
-        except Exception as error:
-            answer.set_exception(error)
-
-    Thread(target=ask, daemon=True).start()
-    return answer.result
 
 
 def _files(target: str) -> list[dict[str, Any]] | None:

@@ -1,9 +1,10 @@
 """What can befall any command: signals, and output that has nowhere to go."""
 
 import io
+import os
 import signal
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from fluxline.errors import file_error
 
@@ -64,13 +65,11 @@ class _Outlet(io.FileIO):
 
 def outlive_readers() -> None:
     """Lets the work go on when nobody reads its output any more, as after `| head`."""
-    sys.stdout, sys.stderr = (
-        stream
-        and io.TextIOWrapper(
-            io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False)),
-            stream.encoding,
-            errors="backslashreplace",
-            line_buffering=True,
-        )
-        for stream in (sys.stdout, sys.stderr)
-    )
+    sys.stdout, sys.stderr = map(_tolerant, (sys.stdout, sys.stderr))
+
+
+def _tolerant(stream: TextIO | None) -> TextIO:
+    if stream is None:  # The command was started with it closed.
+        return open(os.devnull, "w")
+    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=True)
