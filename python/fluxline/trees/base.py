@@ -112,7 +112,9 @@ def wrap(handle: Handle, node: Node, kind: str | None = None) -> Any:
 
 def _look_up(handle: Handle, path: str) -> Any:
     with handle.using() as source:
-        return wrap(handle, source.node(path), "file" if path == "/" else None)
+        if path == "/":
+            return wrap(handle, source.sketch(path), "file")
+        return wrap(handle, source.node(path))
 
 
 class Datatype(Object, kind="type"):
