@@ -112,7 +112,9 @@ class _Against:
             return 0
         variable = self._scene.step[self.kind + "coherence"]
         values = variable[...] if self.kind == "map_" else variable[self.rows]
-        return int(np.nansum(values, axis=0).argmax())
+        sums = np.nansum(values, axis=0)
+        # Among bands of mere noise the first stays, so that a live picture does not flicker.
+        return int(np.argmax(sums >= 0.9 * sums.max()))
 
     def mean_coherence(self) -> Floats | None:
         """Over the good partners, at each frequency."""
