@@ -52,6 +52,10 @@ bench: .venv/built .venv/extra-bench
 	"$(VENV)/bin/python" bench/shot.py
 	"$(VENV)/bin/python" bench/remote.py
 	"$(VENV)/bin/python" bench/view.py
+	"$(VENV)/bin/python" bench/workloads.py
+	"$(VENV)/bin/python" bench/remote_shapes.py
+	"$(VENV)/bin/python" bench/send.py
+	"$(VENV)/bin/python" bench/startup.py
 
 # WAN is the path of a link emulator: see bench/wan.py.
 bench-wan: .venv/built .venv/extra-bench
