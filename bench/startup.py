@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 import fluxline
-from harness import FLUXLINE, hub, read_line, running, scratch, verdict
+from harness import FLUXLINE, hub, scratch, verdict
 
 REPEATS = 5
 RUNS = 1000
@@ -39,8 +39,7 @@ def added_to_numpy_ms(statement: str) -> float:
 
 def serving_ms(folder: Path) -> float:
     begun = time.perf_counter()
-    with running([FLUXLINE, "serve", folder / "idle", "--listen", "127.0.0.1:0"]) as process:
-        read_line(process)
+    with hub(folder):
         return 1000 * (time.perf_counter() - begun)
 
 
