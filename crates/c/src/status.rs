@@ -97,7 +97,8 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_a_status_and_later_calls_work() {
-        let faults: [(fn() -> Result<()>, &str); 3] = [
+        type Work = fn() -> Result<()>;
+        let faults: [(Work, &str); 3] = [
             (|| panic!("plain"), "(plain)"),
             (|| panic!("with a zero byte: {}", char::from(0)), "(with a zero byte: \\0)"),
             (|| panic_any(7), "(unknown)"),
