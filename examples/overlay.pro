@@ -1,6 +1,6 @@
 ; Plots a simulation's plasma current over the one that was measured.
 ;
-;   overlay, 'https://hub:7433/sim/run42', 'https://hub:7433/mds/lab/magnetics/31415', 'overlay.ps'
+;   overlay, 'https://home:7433/sim/run42', 'https://home:7433/mds/lab/magnetics/31415', 'overlay.ps'
 pro overlay, simulation, shot, picture
   compile_opt idl2
 

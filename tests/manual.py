@@ -8,7 +8,7 @@ by any piece of its text, so the page itself carries no marks.
 - A block whose first line is a comment with a file's name, as in `# shot.toml` or `! heat.f90`, is
   saved under that name. Something that runs later must name the file.
 - Any other block fails the test unless it is given to `save`, `take` or `not_run`.
-- `home:7433` and `hub:7433` are the hub that the page starts, or else one that is started for it,
+- `home:7433` is the hub that the page starts, or else one that is started for it,
   and `dtn:7433` is its relay. `/data`, `/scratch`, `/tmp` and `$HOME` lie in the scratch folder.
 """
 
@@ -170,7 +170,7 @@ class Page(ExitStack):
         # pytest's own folders are under /tmp too, and stay where they are.
         ours = re.escape(str(self.fixture("tmp_path_factory").getbasetemp().parent))
         text = re.sub(f"(?!{ours}/){ABSOLUTE_PATH}", f"{self.folder}/", text)
-        text = re.sub(r"\b(home|hub|localhost):7433", self.address, text)
+        text = re.sub(r"\b(home|localhost):7433", self.address, text)
         if self.address in text and not self.has_hub:
             self.serve()
         return text.replace("dtn:7433", self.relay_address).replace("0.0.0.0:7433", "127.0.0.1:0")

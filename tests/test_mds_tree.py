@@ -318,3 +318,14 @@ def test_timestamped_segments_that_were_left_unfilled_are_joined(mds, mds_hub, m
             mds.add_segment("LOG", rows * 10, rows / 2)
     log = fluxline.open(f"{mds_hub.trees}/{number}")["log"]
     assert log.shape == (9,) and log[5:].tolist() == [2.5, 3, 3.5, 4]
+
+
+def test_a_segment_whose_index_cannot_be_read_is_not_left_out(mds, mds_hub, monkeypatch):
+    with mds.opened(number := mds.make({":LOG": ("SIGNAL",)})):
+        for rows in np.split(np.arange(9.0), 3):
+            mds.add_segment("LOG", rows, rows / 2)
+    if not mds.standin:
+        pytest.skip("a real MDSplus server cannot be told to fail")
+    monkeypatch.setattr(mds.standin, "unreadable_segment", 1)
+    with pytest.raises(fluxline.errors.InvalidError, match="segment 1"):
+        fluxline.open(f"{mds_hub.trees}/{number}")["log"][...]

@@ -14,8 +14,10 @@ def follow(page):
     site = page.enter_context(closing(standin_site()))
     hub = page.enter_context(serving(site, page.folder))
     page.setenv("FLUXLINE_INVITE", str(hub.invite))
-    page.replace("https://hub:7433/mds/lab/magnetics/31415", f"{hub.trees}/{make_experiment(site)}")
-    page.replace("https://hub:7433", hub.url)
+    page.replace(
+        "https://home:7433/mds/lab/magnetics/31415", f"{hub.trees}/{make_experiment(site)}"
+    )
+    page.replace("https://home:7433", hub.url)
     with fluxline.Writer(hub.root / "sim/run42") as out:
         out.put("phi", np.ones((2, 3)), attrs={"gain": 7})
         out.end_step()

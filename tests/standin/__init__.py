@@ -32,6 +32,7 @@ class StandIn(socketserver.ThreadingTCPServer):
         self.bytes_sent = self.largest_message = 0
         self.spare_rows = 0
         """The room that is left in every segment with 64-bit timestamps."""
+        self.unreadable_segment = None
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def hang_up(self):

@@ -215,8 +215,10 @@ class Trees:
     def getnumsegments(self, node):
         return len(self.node(node).segments)
 
-    def getsegmentinfo(self, node, index, _):
+    def getsegmentinfo(self, node, index, old):
         """Like the real one, it counts the filled rows of the last segment only."""
+        if int(index) == self.server.unreadable_segment:
+            return None, *(0 if value is None else value for value in old)
         node = self.node(node)
         rows, times = node.segments[int(index)]
         room = len(rows) + (self.server.spare_rows if data(times).dtype == "i8" else 0)

@@ -74,6 +74,10 @@ def read_record(source: int | str, reply: list[Any], names: list[str]) -> Record
     """From the reply to `tdi.DESCRIBE`. `names` are those of the axes, if the node states them."""
     summary, axes, error, rows, last_limits, help_text = reply
     segment_rows = rows[1:].astype(np.int64) if rows.size > 1 else None
+    # GetSegmentInfo fails without a word, and leaves the count as it was.
+    if segment_rows is not None and segment_rows.min() < 0:
+        number = segment_rows.argmin()
+        raise InvalidError(f"its segment {number} has no sound index; have the node repaired")
     arrived: dict[Part, NDArray[Any]] = {}
 
     def part(index: int, summary: Any) -> Part | None:

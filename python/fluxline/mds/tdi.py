@@ -119,7 +119,7 @@ fun _describe(in _source, in _limit) {
   if (kind(_source) != 14) _count = execute("GetNumSegments(`_source)");
   _rows = [0];
   for (_i = 0; _i < _count; _i++) {
-    _filled = 0;
+    _filled = -1;
     execute("GetSegmentInfo(`_source, _i, _t, _r, _d, _filled)");
     _rows = [_rows, _filled];
   }
