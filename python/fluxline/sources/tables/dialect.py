@@ -111,6 +111,9 @@ def find_separator(sample: Sequence[Block]) -> str:
         return sum(count for kind, count in kinds.items() if kind.is_value), -kinds[Kind.TEXT]
 
     scores = {separator: score(separator) for separator in SEPARATORS.values()}
+    # Faulty numbers with decimal commas would else make the comma look better.
+    if scores[";"][0] >= len(sample) > 0 and all(";" in line.text for line in sample):
+        del scores[","]
     spaced = scores.pop(SPACE)
     best = max(scores, key=scores.__getitem__)
     # Spaces also stand within cells, as in a date with its time.

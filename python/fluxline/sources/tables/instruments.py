@@ -1,5 +1,6 @@
 """Where oscilloscopes and LabVIEW state what other tables have in their headers."""
 
+import re
 from collections.abc import Sequence
 
 from fluxline.sources.contents import Attribute
@@ -7,6 +8,8 @@ from fluxline.sources.tables.cells import Kind
 from fluxline.sources.tables.columns import Column
 from fluxline.sources.tables.dialect import Row
 from fluxline.sources.tables.heading import Heading
+
+_TIME_UNIT_KEY = re.compile(r"(horizontal|time|x)[ _-]?units?", re.IGNORECASE)
 
 _NOTE_CELLS = 3
 """An older Tektronix has a key, a value and a unit to the left of each channel's two columns."""
@@ -45,7 +48,8 @@ def apply_notes(heading: Heading, notes: dict[str, Attribute]) -> None:
     columns = heading.columns
     _rigol(columns, notes)
     _labview(columns, notes)
-    if isinstance(units := notes.get("Horizontal Units"), str):
+    units = next((notes[key] for key in notes if _TIME_UNIT_KEY.fullmatch(key)), None)
+    if isinstance(units, str):
         notes["Sample Interval_units"] = units
         for column in columns:
             column.units = column.units or (units if column.is_time else None)

@@ -151,6 +151,7 @@ class _Table:
             day = np.datetime64(stored.origin, "ns").astype("datetime64[D]")
             units = f"ns since {day} 00:00:00{' UTC' if has_zone(cell) else ''}"
         elif column.kind is Kind.CLOCK:
+            self._refuse_short_clock(column)
             units = "ns since midnight"
         elif column.is_time:
             self._refuse_spreadsheet_days(column, float(first))
@@ -161,6 +162,15 @@ class _Table:
         attrs |= {"units": units} if units else {}
         attrs |= {"axis": "T"} if column.is_time else {}
         return Variable((column.name,), stored, attrs, block_shape=(1,))
+
+    def _refuse_short_clock(self, column: Column) -> None:
+        row = self.survey.heading.body[0]
+        if re.fullmatch(r"\d+:\d+", cell := row.cell(column.index)) and not self._options.rate:
+            raise LineError(
+                row.line,
+                f"{quoted(cell)} in column {column.name} may be hours and minutes, or minutes and "
+                "seconds. Save all three, or replace the column with --rate HZ.",
+            )
 
     def _refuse_spreadsheet_days(self, column: Column, first: float) -> None:
         is_settled = column.units or self._options.time_units or self._options.rate
