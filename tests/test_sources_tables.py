@@ -230,6 +230,7 @@ def test_a_number_far_down_settles_the_decimal_mark(path):
         (re.sub(r"(\d)\n", r"\1 V\n", PLAIN), "line 2: '3 V'"),
         (PLAIN.replace("\n0,", "\n,"), "line 3: The row has no time"),
         (PLAIN + "Total,1233.75,18\n", "line 6: 'Total'"),
+        ("note,v\nok,1.5\nok,2.5\nTotal,4.0\n", "line 4: 'Total'"),
         (PLAIN + "0.003,1.2", "line 6: The row '0.003,1.2' has 2 of 3 cells"),
         (PLAIN.replace("0.5,3", "0.5"), "line 2: The row '-0.001,0.5' has 2 of 3"),
         (PLAIN.replace("0.5", "0,5") + ROWS, "line 2: The cell '3' lies beyond"),

@@ -16,7 +16,7 @@ from fluxline.sources.contents import Attribute, Contents, Variable
 from fluxline.sources.options import Options
 from fluxline.sources.tables.cells import Kind, LineError, quoted
 from fluxline.sources.tables.columns import Column
-from fluxline.sources.tables.dialect import Block, blocks
+from fluxline.sources.tables.dialect import Block, blocks, rows
 from fluxline.sources.tables.moments import NANOSECONDS_A_DAY, has_zone
 from fluxline.sources.tables.parsing import Parsed, Parser
 from fluxline.sources.tables.store import StoredColumn, scratch_file
@@ -26,6 +26,8 @@ _BLOCK_CHARACTERS = 2_000_000
 _MOST_THREADS = 4
 _CHANNEL_NUMBER = re.compile(r"(\d+|(?<= )[A-H]$)")
 """PicoScope's channels have letters."""
+_TOTALS = re.compile(r"(?i)(grand |sub)?(totals?|sum(me)?|somme|gesamt|mean|average|mittelwert):?")
+_LAST_ROWS = 10
 _SPREADSHEET_DAYS = range(29_221, 73_051)
 """The years 1980 to 2099."""
 
@@ -37,7 +39,7 @@ def load(path: Path, resources: ExitStack, options: Options, advance: Advance) -
             table = _Table(survey(file, options), options, resources)
             body = blocks(file, table.survey.heading.first_line - 1, _BLOCK_CHARACTERS)
             size = os.fstat(file.fileno()).st_size
-            for parsed in _parsed(table.survey.parser, body):
+            for parsed in _parsed(table.survey.parser, _without_totals(body, table.survey)):
                 table.add(parsed)
                 advance(os.lseek(file.fileno(), 0, os.SEEK_CUR), size)
         return table.contents(path)
@@ -49,6 +51,22 @@ def load(path: Path, resources: ExitStack, options: Options, advance: Advance) -
     except InvalidError as error:
         gap = ", " if isinstance(error, LineError) else ": "
         raise InvalidError(f"{path}{gap}{error}") from None
+
+
+def _without_totals(body: Iterable[Block], found: Survey) -> Iterator[Block]:
+    """Under a column of labels, a spreadsheet's closing rows would pass for samples."""
+    first = found.heading.body[0]
+    labels = [each.index for each in found.heading.columns if each.kind is Kind.TEXT]
+    labels = [index for index in labels if not _TOTALS.fullmatch(first.cell(index))]
+    last = Block(1, "")
+    for block in body:
+        last = block if block.text.strip() else last
+        yield block
+    lines = last.text.rstrip().split("\n") if labels else []
+    tail = Block(last.line + len(lines[:-_LAST_ROWS]), "\n".join(lines[-_LAST_ROWS:]))
+    for row in rows(tail, found.parser.separator):
+        if label := next(filter(_TOTALS.fullmatch, map(row.cell, labels)), None):
+            raise LineError(row.line, f"{quoted(label)} marks a row of totals. Delete the row.")
 
 
 def _parsed(parser: Parser, body: Iterable[Block]) -> Iterator[Parsed]:
