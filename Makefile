@@ -43,6 +43,7 @@ lint: .venv/built .venv/extra-dev
 
 bench: .venv/built .venv/extra-bench
 	"$(VENV)/bin/python" bench/spectra.py
+	"$(VENV)/bin/python" bench/shapes.py
 	"$(VENV)/bin/python" bench/loopback.py
 	"$(VENV)/bin/python" bench/crowd.py
 	"$(VENV)/bin/python" bench/checkpoint.py
