@@ -27,7 +27,7 @@ def _workers(
         "HDF5_VDS_PREFIX": "",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    command, files = [sys.executable, "-P", "-m", "fluxline.trees.worker"], config["files"]
+    command, files = [sys.executable, "-P", "-m", "fluxline.serving.worker"], config["files"]
     mounts = [name for name in config if name != "files"]
     return command, list(environment.items()), mounts, files["workers"], files["timeout"]
 

@@ -29,7 +29,7 @@ use crate::{
     runs::blocking,
 };
 
-/// How the hub reaches what it cannot read by itself. `fluxline.trees.worker` lists the tasks.
+/// How the hub reaches what it cannot read by itself. `fluxline.serving.worker` lists the tasks.
 pub trait Sources: Send + Sync {
     fn ask(&self, place: &Place, task: Json)
     -> Pin<Box<dyn Future<Output = Result<Reply>> + Send>>;

@@ -28,6 +28,7 @@ from fluxline.errors import (
     NotFoundError,
 )
 from fluxline.indexing import Pick
+from fluxline.serving.runs import RunSource
 from fluxline.trees import plain
 from fluxline.trees.encoding import (
     dump,
@@ -41,7 +42,6 @@ from fluxline.trees.encoding import (
 from fluxline.trees.files import Bounds, Files
 from fluxline.trees.hdf5 import Hdf5Source
 from fluxline.trees.queries import describe
-from fluxline.trees.runs import RunSource
 from fluxline.trees.source import Node, Slice, Source, join
 
 PAGE_BYTES = 8 << 20
