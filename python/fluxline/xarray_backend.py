@@ -21,8 +21,9 @@ from fluxline.errors import ConflictError, InvalidError
 from fluxline.indexing import Pick, as_index, split
 from fluxline.trees.encoding import is_text
 from fluxline.trees.objects import Dataset, File, Group
-from fluxline.trees.selecting import labelled, labels_of, plain_attrs
+from fluxline.trees.selecting import labels_of
 from fluxline.trees.source import is_bare_dimension
+from fluxline.trees.tidying import labelled, plain_attrs
 from fluxline.values import Path
 from fluxline.variables import RunVariable, Variable
 

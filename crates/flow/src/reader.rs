@@ -169,8 +169,8 @@ impl Source {
 
 /// Shares a large read among the processors.
 fn read_together(catalog: &Catalog, slice: Slice, mut out: &mut [u8]) -> Result<()> {
-    /// Less does not repay the starting of a thread.
-    const THREAD_BYTES: usize = 512 << 10;
+    /// Less does not repay waking a processor, and upsets the kernel's reading ahead.
+    const THREAD_BYTES: usize = 32 << 20;
     let threads = (out.len() / THREAD_BYTES).min(8);
     if threads < 2 || processors() < 2 {
         return catalog.read(&slice, out);

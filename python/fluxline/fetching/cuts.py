@@ -15,8 +15,8 @@ from fluxline.errors import InvalidError
 from fluxline.pieces import PIECE_BYTES, Box, pieces
 from fluxline.trees.objects import Dataset
 from fluxline.trees.plain import parse_slice
-from fluxline.trees.selecting import plain_attrs
 from fluxline.trees.source import is_bare_dimension
+from fluxline.trees.tidying import plain_attrs
 from fluxline.variables import RunVariable, Variable
 
 _VARYING_BYTES = 128

@@ -19,7 +19,7 @@ from fluxline.pieces import Box, pieces, shape_of
 from fluxline.reporting import Advance
 from fluxline.trees.encoding import is_text, pack, unpack
 from fluxline.trees.queries import as_text
-from fluxline.trees.selecting import labelled
+from fluxline.trees.tidying import labelled
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 

@@ -4,45 +4,18 @@ import posixpath
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import xarray
-from numpy.typing import NDArray
 
 from fluxline.errors import InvalidError
 from fluxline.indexing import Pick
 from fluxline.labels import Axis, extent
-from fluxline.trees.encoding import is_text
-from fluxline.trees.queries import as_text, axis_names, describe, find_axis
+from fluxline.trees.queries import axis_names, describe, find_axis
 from fluxline.trees.reading import Handle
 from fluxline.trees.source import Node, Slice, Source, is_bare_dimension
+from fluxline.trees.tidying import labelled, plain_attrs
 
 LONG_AXIS = 8192
 """Longer vectors of labels are searched where they are, and only the part in question is read."""
-_BOOKKEEPING = {
-    *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"),
-    *("_Netcdf4Dimid", "_Netcdf4Coordinates", "_nc3_strict", "_NCProperties"),
-}
-
-
-def plain_attrs(node: Node) -> dict[str, Any]:
-    """Without HDF5's and netCDF's own, and as netCDF's readers give them."""
-    attrs = {}
-    for name, value in node.attrs.items():
-        is_own = name in _BOOKKEEPING and (name not in ("CLASS", "NAME") or any(node.dims))
-        if not is_own and not isinstance(value, Exception):
-            if getattr(value, "shape", ()) is None:
-                value = "" if is_text(value.dtype) else np.empty(0, value.dtype)
-            elif isinstance(value, np.ndarray) and value.shape == (1,):
-                value = value[0]
-            attrs[name] = as_text(value) if isinstance(value, bytes) else value
-    return attrs
-
-
-def labelled(block: NDArray[Any]) -> NDArray[Any]:
-    """As pandas can index it: text as `str`, and numbers in this machine's order."""
-    if is_text(block.dtype):
-        return np.array([as_text(item) for item in block.flat], str).reshape(block.shape)
-    return block.astype(block.dtype.newbyteorder("="), copy=False)
 
 
 def labels_of(source: Source, path: str | None, length: int) -> Node | None:
