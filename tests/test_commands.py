@@ -209,6 +209,7 @@ SLOW = {"scipy", "pandas", "xarray", "matplotlib", "rich.console"}
         ("status {hub}", {"numpy"}),
         ("verify {root}/run", {"numpy"}),
         ("ls {hub}", {"h5py"}),
+        ("get {hub}/run copy", set()),
         ("export {root}/run run.h5", {"h5py"}),
         ("send scope.csv run", {"h5py", "fluxline.reader"}),
     ],
