@@ -220,6 +220,8 @@ def test_a_number_far_down_settles_the_decimal_mark(path):
     ("text", "words"),
     [
         (PLAIN.replace("0.5", "OVER"), "line 2: 'OVER' in column CH1"),
+        ("a,b\nOVER,-OVER\nO.L,\n1.5,2.5\n", "line 2: 'OVER' in column a"),
+        ("Shot 7\nv\n#DIV/0!\n1.5\n", "line 3: '#DIV/0!' in column v"),
         (PLAIN.replace("-0.001", "about 0"), "line 2: 'about 0' in column Time"),
         (PLAIN.replace("-0.001", "#DIV/0!"), "line 2: '#DIV/0!'"),
         (PLAIN.replace("-1.25", "(1.25)"), "line 3: '(1.25)'"),

@@ -17,6 +17,11 @@ MOST_COLUMNS = 4096
 _MODEL_ROWS = 5
 _SAMPLE_CELLS = 20_000
 _SAMPLE_ROWS = 100
+_NO_READING = re.compile(
+    r"(?i)[-+]*(over(load|flow|range)?|under(flow|range)|ovl?d|ovf|o\.?l\.?|err(or)?|burnout"
+    r"|invalid|#[A-Z/0]+[!?]|[#*?]{3,})"
+)
+"""What instruments, spreadsheets and Fortran write where they have no number."""
 
 
 @dataclass
@@ -95,9 +100,12 @@ class _Shape:
         if any(map(names_time, row.cells)) or self.is_units(row):
             return False
         if not self._has_values(row):
-            return all(kind_of(row.cell(index)) is Kind.MISSING for index in self.places) and any(
-                row.cell(index) for index in self.places
-            )
+            cells = [row.cell(index) for index in self.places]
+            words = [cell for cell in cells if kind_of(cell) is not Kind.MISSING]
+            # With no names above it, such a word may be one: "Error", say.
+            is_named = len(above) > 1 and self.is_all_words(above[-2])
+            has_no_reading = is_named and all(map(_NO_READING.fullmatch, words))
+            return any(cells) and (has_no_reading or not words)
         if len(above) > 1 and self.is_all_words(above[-2]):
             return True
         return len(row.cells) >= self.width and kind_of(row.cells[0]) is not Kind.TEXT
