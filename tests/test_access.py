@@ -221,10 +221,14 @@ def test_a_site_certificate_is_trusted_by_name_and_may_be_renewed(servers, tmp_p
         subprocess.run([*command, *files, *options], cwd=tmp_path, check=True, capture_output=True)
 
     def issue(host):
-        signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+        signed = ["-CA", "sub.pem", "-CAkey", "sub.key", "-addext", "basicConstraints=CA:FALSE"]
         certify("site", host, *signed, "-addext", f"subjectAltName=DNS:{host}")
+        # As pasted from a mail into Notepad: indented, and with no line end between the two.
+        chain = "".join((tmp_path / name).read_text().strip() for name in ("site.pem", "sub.pem"))
+        (tmp_path / "site.pem").write_text(chain.replace("\n", "\r\n  "), "utf-8-sig")
 
     certify("ca", "Test CA")
+    certify("sub", "Intermediate CA", "-CA", "ca.pem", "-CAkey", "ca.key")
     issue("localhost")
     site = ["--certificate", tmp_path / "site.pem", "--key", tmp_path / "site.key"]
     hub = servers("hub", *site, "--host", "localhost")

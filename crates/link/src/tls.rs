@@ -17,7 +17,10 @@ use tokio_rustls::rustls::{
     server::ParsedCertificate,
 };
 
-use crate::secret::{sha256, write_private};
+use crate::{
+    secret::{sha256, write_private},
+    typed::as_seen,
+};
 
 fn provider() -> Arc<CryptoProvider> {
     use aws_lc_rs::cipher_suite::*;
@@ -60,7 +63,7 @@ impl Identity {
         let unusable = |path: &Path, what: &str| {
             error!(Invalid, "{} holds no {what}; give an unencrypted PEM file", path.display())
         };
-        let certificates = CertificateDer::pem_slice_iter(&std::fs::read(chain).on("read", chain)?)
+        let certificates = CertificateDer::pem_slice_iter(&read_pem(chain)?)
             .collect::<std::result::Result<Vec<_>, _>>()
             .unwrap_or_default();
         let leaf = certificates.first().ok_or_else(|| unusable(chain, "certificate"))?;
@@ -69,7 +72,7 @@ impl Identity {
         let hash = digest(&SHA256, &parsed.subject_public_key_info());
         let (fingerprint, pin) =
             (sha256(leaf), format!("sha256//{}", BASE64_STANDARD.encode(hash)));
-        let private = PrivateKeyDer::from_pem_slice(&std::fs::read(key).on("read", key)?)
+        let private = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
             .map_err(|_| unusable(key, "private key"))?;
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&rustls::version::TLS13])
@@ -80,6 +83,14 @@ impl Identity {
         config.send_tls13_tickets = 0;
         Ok(Self { config: Arc::new(config), fingerprint, pin })
     }
+}
+
+/// rustls skips a marker that does not begin its line, as after a byte-order mark, or where `cat`
+/// has joined a file that lacks its last line end to the next.
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let bytes = std::fs::read(path).on("read", path)?;
+    let text = as_seen(&String::from_utf8_lossy(&bytes));
+    Ok(text.replace("-----BEGIN ", "\n-----BEGIN ").replace("-----END ", "\n-----END ").into())
 }
 
 /// How a hub was recognised, or why not.
