@@ -223,16 +223,18 @@ def test_opening_fails_on_every_rank_or_none(tmp_path):
         pytest.skip("mpiexec, from the package mpich, is absent")
     program = """if True:
         import sys, fluxline
-        from mpi4py.MPI import COMM_WORLD as comm
-        try:
-            fluxline.Writer(sys.argv[1], comm=comm, buffer="1 MB" if comm.rank == 0 else "lots")
-        except fluxline.errors.InvalidError as error:
-            sys.stdout.write(f"{error}\\n")
+        from mpi4py.MPI import COMM_NULL, COMM_SELF, COMM_WORLD as comm
+        for each in comm, COMM_NULL, COMM_SELF.Create_intercomm(0, comm, 1 - comm.rank), 7:
+            try:
+                fluxline.Writer(sys.argv[1], comm=each, buffer="lots" if comm.rank else "1 MB")
+            except fluxline.errors.InvalidError as error:
+                sys.stdout.write(f"{error}\\n")
         with fluxline.Writer(sys.argv[1], comm=comm) as out:
             out.put("x", [comm.rank], append=True)
             out.end_step()
     """
     command = [mpiexec, "-n", "2", sys.executable, "-c", program, tmp_path / "run"]
     said = subprocess.run(command, capture_output=True, text=True, timeout=100, check=True).stdout
-    assert said.count('rank 1: buffer = "lots"') == 2
+    for words in 'rank 1: buffer = "lots"', "COMM_NULL", "two groups", "not 7":
+        assert said.count(words) == 2
     assert fluxline.open(tmp_path / "run")["x"][...].tolist() == [[0, 1]]

@@ -65,6 +65,14 @@ def test_killed_on_4_ranks_and_restarted_on_3_it_ends_bit_for_bit(stencil, unbro
     assert checkpoints["u"][-1].tobytes() == unbroken["u"][-1].tobytes()
 
 
+@pytest.mark.parametrize(("compiler", "language"), [("mpicc", "c"), ("mpifort", "f90")])
+def test_an_unfit_communicator_is_refused(installed, tmp_path, compiler, language):  # noqa: F811
+    program = installed.build(compiler, f"communicators.{language}")
+    null, joined = run(*mpiexec(compiler, 2), program, cwd=tmp_path).stdout.splitlines()
+    assert "MPI_COMM_NULL" in null and "MPI_Intercomm_merge" in joined
+    assert not (tmp_path / "run").exists()
+
+
 def test_the_particle_code_rings_at_the_sound_frequency(tmp_path):
     tool("gfortran"), tool("mpifort")
     # CMake would otherwise take C's MPI and Fortran's from different places.

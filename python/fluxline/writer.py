@@ -62,6 +62,17 @@ def _quick_when_plain(put: _Put) -> _Put:
     return cast(_Put, quick)
 
 
+def _seat_in(comm: Any) -> tuple[int, int]:
+    """This rank and the number of ranks."""
+    if not hasattr(comm, "Get_rank"):
+        raise InvalidError(f"comm is an mpi4py communicator, not {comm!r}")
+    if not comm:
+        raise InvalidError("comm is COMM_NULL; open the writer only on the ranks that belong to it")
+    if comm.Is_inter():
+        raise InvalidError("comm joins two groups; give one group's own, or that of comm.Merge()")
+    return comm.Get_rank(), comm.Get_size()
+
+
 class Writer:
     """One launch of a run, written to a folder or to `https://host:port/run`.
 
@@ -101,7 +112,7 @@ class Writer:
         copy_reduce: Reductions | None = None,
     ) -> None:
         if comm is not None:
-            rank, ranks = comm.Get_rank(), comm.Get_size()
+            rank, ranks = _seat_in(comm)
             launch = comm.bcast(launch or _core.new_launch_name(), root=0)
         # A batch system's job id makes a good name.
         launch = None if launch is None else str(launch)

@@ -20,6 +20,21 @@ module fluxline_mpi
 
 contains
 
+  ! MPI would end the program on the first of these, and could wait for ever on the second.
+  integer function checked(comm) result(status)
+    type(MPI_Comm), intent(in) :: comm
+    logical :: is_inter
+    status = FLUXLINE_OK
+    if (comm == MPI_COMM_NULL) then
+      status = c_fail(FLUXLINE_INVALID, "the communicator is MPI_COMM_NULL; " // &
+                      "make this call only on the ranks that belong to it" // c_null_char)
+      return
+    end if
+    call MPI_Comm_test_inter(comm, is_inter)
+    if (is_inter) status = c_fail(FLUXLINE_INVALID, "the communicator joins two groups; " // &
+                                  "give one group's own, or that of MPI_Intercomm_merge" // c_null_char)
+  end function
+
   ! Gives every rank the gravest of their statuses, and its message.
   subroutine agree(comm, status)
     type(MPI_Comm), intent(in) :: comm
@@ -46,6 +61,8 @@ contains
     character(*), intent(in), optional :: options
     character(FLUXLINE_LAUNCH_SIZE) :: launch
     integer :: rank, ranks, ignored
+    status = checked(comm)
+    if (status /= FLUXLINE_OK) return
     call MPI_Comm_rank(comm, rank)
     call MPI_Comm_size(comm, ranks)
     if (rank == 0) launch = fluxline_new_launch_name()
@@ -64,6 +81,8 @@ contains
     character(*), intent(in), optional :: options
     integer(c_int64_t) :: step
     logical :: found
+    status = checked(comm)
+    if (status /= FLUXLINE_OK) return
     call fluxline_restart(reader, target, status, options)
     found = status == FLUXLINE_OK
     step = -1

@@ -11,6 +11,19 @@
 
 #include "fluxline.h"
 
+/* MPI would end the program on the first of these, and could wait for ever on the second. */
+static inline fluxline_status fluxline_check_comm(MPI_Comm comm) {
+  int is_inter = 0;
+  if (comm == MPI_COMM_NULL)
+    return fluxline_fail(FLUXLINE_INVALID, "the communicator is MPI_COMM_NULL; "
+                                           "make this call only on the ranks that belong to it");
+  MPI_Comm_test_inter(comm, &is_inter);
+  if (is_inter)
+    return fluxline_fail(FLUXLINE_INVALID, "the communicator joins two groups; give one group's "
+                                           "own, or that of MPI_Intercomm_merge");
+  return FLUXLINE_OK;
+}
+
 /* Gives every rank the gravest of their statuses, and its message. */
 static inline fluxline_status fluxline_agree(MPI_Comm comm, fluxline_status status) {
   /* Finding nothing to restart from must not hide another rank's error. */
@@ -31,7 +44,9 @@ static inline fluxline_status fluxline_writer_open_mpi(const char *target, const
                                                        MPI_Comm comm, fluxline_writer **writer) {
   char launch[FLUXLINE_LAUNCH_SIZE] = "";
   int rank, ranks;
-  fluxline_status status;
+  fluxline_status status = fluxline_check_comm(comm);
+  if (writer) *writer = NULL;
+  if (status != FLUXLINE_OK) return status;
   MPI_Comm_rank(comm, &rank);
   MPI_Comm_size(comm, &ranks);
   if (rank == 0) fluxline_new_launch_name(launch);
@@ -49,8 +64,12 @@ static inline fluxline_status fluxline_writer_open_mpi(const char *target, const
 static inline fluxline_status fluxline_restart_mpi(const char *target, const char *options,
                                                    MPI_Comm comm, fluxline_reader **reader) {
   int64_t step = 0;
-  fluxline_status status = fluxline_restart(target, options, reader);
-  int found = status == FLUXLINE_OK;
+  int found;
+  fluxline_status status = fluxline_check_comm(comm);
+  if (reader) *reader = NULL;
+  if (status != FLUXLINE_OK) return status;
+  status = fluxline_restart(target, options, reader);
+  found = status == FLUXLINE_OK;
   if (found) fluxline_step(*reader, &step, NULL);
   /* Rank 0 decides: a node whose file system shows it less must fail, and not start afresh. */
   step = found ? step : -1;
