@@ -1,5 +1,6 @@
 """Envelopes, against binning the values one by one."""
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -40,7 +41,7 @@ class Readable:
     """Stands for a dataset, which can only be read."""
 
     def __init__(self, values):
-        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+        self.values, self.shape, self.dtype, self.attrs = values, values.shape, values.dtype, {}
 
     def read(self, picks):
         return self.values[np.ix_(*picks)]
@@ -80,6 +81,26 @@ def test_a_spike_stays_visible(target):
     for name, key, words in [("name", 0, "no envelope"), ("v", slice(None, None, -1), "rise")]:
         with pytest.raises(InvalidError, match=words):
             run[name].envelope(key, 5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "attrs", "marks"),
+    [
+        ("i2", {"_FillValue": np.array([-999], "i2")}, [-999, -999]),
+        ("f4", {"_FillValue": 1e20}, [1e20, 1e20]),
+        ("f8", {"missing_value": [-99.0, 99.0], "_FillValue": np.nan}, [-99, 99]),
+    ],
+)
+def test_a_mark_for_no_value_hides_no_spike(hub, dtype, attrs, marks):
+    values = np.array([1, *marks, -7, 8, 0, *marks * 3], dtype)
+    with fluxline.Writer(f"{hub.url}/run") as out:
+        out.put("v", values, attrs=attrs)
+        out.end_step()
+    with h5py.File(hub.root / "file.h5", "w") as file:
+        file.create_dataset("v", data=values).attrs.update(attrs)
+    run, served = fluxline.open(f"{hub.url}/run"), fluxline.open(f"{hub.url}/file.h5")
+    for variable in run.step(0)["v"], served["v"]:
+        np.testing.assert_array_equal(variable.envelope(..., 2), [[-7, np.nan], [8, np.nan]])
 
 
 def test_cells_and_attributes_each_hold_until_given_again(tmp_path):

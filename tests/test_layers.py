@@ -8,9 +8,9 @@ import fluxline
 PACKAGE = Path(fluxline.__file__).parent
 LAYERS = """
     _core errors places pieces reporting typed outputs partial values indexing spectral writer
-    envelopes variables coordinates labels trees reader diagnostics.base diagnostics.registry
-    diagnostics sources diagnostics.kstar diagnostics.synthetic diagnostics.synthetic_kstar mds
-    fetching serving config hub xarray_backend view analysis cli
+    packing envelopes variables coordinates labels trees reader diagnostics.base
+    diagnostics.registry diagnostics sources diagnostics.kstar diagnostics.synthetic
+    diagnostics.synthetic_kstar mds fetching serving config hub xarray_backend view analysis cli
 """
 ON_DEMAND = {
     ("variables", "labels"): "sel() loads xarray",

@@ -85,7 +85,7 @@ class Source:
         what: tuple[str, Field, bytes | None],
         steps: NDArray[np.uint64],
         picks: Sequence[tuple[int, int, int] | NDArray[np.uint64]],
-        binning: tuple[Sequence[tuple[int, int]], int],
+        binning: tuple[Sequence[tuple[int, int]], int, Sequence[float]],
         /,
     ) -> bytes: ...
     def blocks(

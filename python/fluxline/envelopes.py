@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fluxline.errors import InvalidError
 from fluxline.indexing import Pick, split
+from fluxline.packing import missing_values, without
 from fluxline.values import count
 
 Envelope = tuple[NDArray[np.float64], NDArray[np.float64]]
@@ -72,9 +73,10 @@ def _pieces(lengths: Sequence[int]) -> Iterator[tuple[range, ...]]:
 
 def _by_reading(variable: Any, picks: Sequence[Pick], shape: Sequence[int]) -> Envelope:
     low, high = np.full(shape, np.nan), np.full(shape, np.nan)
+    missing = missing_values(variable.attrs, variable.dtype)
     for box in _pieces([len(pick) for pick in picks]):
         values = variable.read([p[at.start : at.stop] for p, at in zip(picks, box, strict=True)])
-        values = abs(values) if values.dtype.kind == "c" else values
+        values = without(abs(values) if values.dtype.kind == "c" else values, missing)
         for extreme, found in ((np.fmin, low), (np.fmax, high)):
             part, place = values, []
             for axis, at in enumerate(box):

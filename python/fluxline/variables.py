@@ -13,6 +13,7 @@ from fluxline import _core
 from fluxline.envelopes import Envelope, envelope
 from fluxline.errors import InvalidError, NotFoundError
 from fluxline.indexing import Pick, as_index, split
+from fluxline.packing import missing_values
 from fluxline.values import decode_attrs, decode_text
 
 if TYPE_CHECKING:
@@ -46,7 +47,9 @@ def _binned(
     low = high = np.full(bins, np.nan)
     for launch, field, steps in stretches:
         numbers = steps.astype(np.uint64)
-        found = source.envelope((launch, field, None), numbers, core_axes(picks), (axes, first))
+        missing = missing_values(decode_attrs(field.attrs()), np.dtype(field.code[0]))
+        binning = axes, first, missing
+        found = source.envelope((launch, field, None), numbers, core_axes(picks), binning)
         pairs = np.frombuffer(found, "<f8").reshape(*bins, 2)
         low, high = np.fmin(low, pairs[..., 0]), np.fmax(high, pairs[..., 1])
         first += len(steps)
@@ -198,7 +201,8 @@ class Variable:
         """The least and greatest number in each bin of `self[key]`, found where it is stored.
 
         Each axis that remains is cut into at most `bins`: of n elements in m bins, element i is in
-        bin i * m // n. A bin with no number is NaN, and complex numbers count by magnitude.
+        bin i * m // n. Complex numbers count by magnitude. A `_FillValue` or `missing_value` is no
+        number, and a bin with no number is NaN.
         """
         return envelope(self, key, bins)
 

@@ -48,6 +48,9 @@ impl Bins<'_> {
             self.bytes.resize(elements(&slab) as usize * slice.dtype.size as usize, 0);
             gather(std::slice::from_ref(block), &slab, &mut self.bytes)?;
             to_floats(slice.dtype, &self.bytes, &mut self.numbers)?;
+            for &mark in &self.request.missing {
+                self.numbers.iter_mut().for_each(|n| *n = if *n == mark { f64::NAN } else { *n });
+            }
             // The bin of each row's start, and the runs of a row that share a bin.
             let (mut rows, mut runs) = (vec![step_bin], vec![(0, 1)]);
             for ((part, axis), binning) in slab.iter().zip(&slice.axes).zip(&self.request.axes[1..])

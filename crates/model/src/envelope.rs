@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Class, Dtype, Result, fail, selection::Slice};
 
 pub const MAX_BINS: u64 = 1 << 23;
+const MAX_MISSING: usize = 256;
 
 /// An axis of so many elements, cut into so many bins.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -39,6 +40,9 @@ pub struct EnvelopeRequest {
     pub axes: Vec<Binning>,
     /// The position of the slice's first step among those that are binned.
     pub first: u64,
+    /// Numbers that stand for no value.
+    #[serde(default)]
+    pub missing: Vec<f64>,
 }
 
 /// For each bin in C order, its least and its greatest number: little-endian float64, or NaN.
@@ -65,6 +69,9 @@ impl EnvelopeRequest {
                 Invalid,
                 "an envelope has a bin or more on each axis, and at most {MAX_BINS} in all"
             );
+        }
+        if self.missing.len() > MAX_MISSING {
+            fail!(Invalid, "{variable:?} has over {MAX_MISSING} missing values; read it instead");
         }
         to_floats(*dtype, &[], &mut Vec::new())
             .map_err(|cause| cause.about(format_args!("{variable:?}")))?;

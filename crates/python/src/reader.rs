@@ -209,19 +209,19 @@ impl Source {
         released(py, || self.0.read(slice, out))
     }
 
-    /// `binning` has each axis's elements and bins, and the first step's place on its own.
+    /// `binning` has each axis's elements and bins, the first step's place on its own, and the
+    /// numbers that stand for no value.
     fn envelope<'py>(
         &self,
         py: Python<'py>,
         what: What<'_>,
         steps: PyReadonlyArray1<'_, u64>,
         picks: Vec<Pick<'_>>,
-        binning: (Vec<(u64, u64)>, u64),
+        binning: (Vec<(u64, u64)>, u64, Vec<f64>),
     ) -> PyResult<Bound<'py, PyBytes>> {
-        let axes =
-            binning.0.into_iter().map(|(elements, bins)| Binning { elements, bins }).collect();
-        let request =
-            EnvelopeRequest { slice: slice(what, &steps, &picks), axes, first: binning.1 };
+        let (axes, first, missing) = binning;
+        let axes = axes.into_iter().map(|(elements, bins)| Binning { elements, bins }).collect();
+        let request = EnvelopeRequest { slice: slice(what, &steps, &picks), axes, first, missing };
         Ok(PyBytes::new(py, &released(py, || self.0.envelope(&request))?.0))
     }
 

@@ -14,6 +14,7 @@ from fluxline.analysis.cutting import Encoding, Piece, Span
 from fluxline.analysis.recipe import Setup
 from fluxline.errors import NotFoundError, UnreachableError
 from fluxline.indexing import Pick, distinct
+from fluxline.packing import without
 from fluxline.reader import Run, open_run
 from fluxline.spectral import kernel_ready
 
@@ -123,9 +124,7 @@ class ChunkReader:
             yield from zip(alike, self._decoded(block, encoding), strict=True)
 
     def _decoded(self, values: NDArray[Any], encoding: Encoding) -> NDArray[Any]:
-        for missing in encoding.missing:
-            is_missing = values == missing
-            values = np.where(is_missing, np.nan, values) if is_missing.any() else values
+        values = without(values, encoding.missing)
         if encoding.packing != (usual := self._signal.packing):
             unpacked = values.astype(np.float64) * encoding.packing[0] + encoding.packing[1]
             values = (unpacked - usual[1]) / usual[0]

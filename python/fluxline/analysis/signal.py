@@ -2,7 +2,6 @@
 
 import math
 import shlex
-from collections.abc import Mapping
 from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from fluxline.analysis.cutting import Encoding, Part
 from fluxline.errors import InvalidError
+from fluxline.packing import missing_values, number, packing
 from fluxline.reader import Step
 from fluxline.sources import contents
 from fluxline.sources.layout import SAMPLE_RATE, TOTAL_SAMPLES
@@ -25,7 +25,6 @@ from fluxline.variables import Variable
 _TIME_NAMES = ("time", "t", "times", "sample", "samples")
 _RATE_TOLERANCE = 1e-3
 """Rounded times give slightly different rates from chunk to chunk."""
-_MISSING = ("_FillValue", "missing_value")
 
 
 def find_signal(step: Step, name: str | None) -> str | None:
@@ -68,19 +67,6 @@ def _split(array: Variable) -> tuple[tuple[int, ...], int]:
     return shape[:axis] + shape[axis + 1 :], axis
 
 
-def _packing(attrs: Mapping[str, Any]) -> tuple[float, float]:
-    """Files that follow the CF conventions are sent packed."""
-    return float(_number(attrs, "scale_factor") or 1), float(_number(attrs, "add_offset") or 0)
-
-
-def _number(attrs: Mapping[str, Any], name: str) -> float | None:
-    """netCDF keeps a number as an array of one."""
-    value = attrs.get(name)
-    if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-        value = value.item()
-    return value if isinstance(value, int | float) and math.isfinite(value) else None
-
-
 def _clock(step: Step, array: Variable, axis: int) -> Variable | None:
     """The variable with the time of each sample."""
     called_time = [name for name in step if name.casefold() in _TIME_NAMES]
@@ -94,7 +80,7 @@ def _clock(step: Step, array: Variable, axis: int) -> Variable | None:
 
 def _seconds(clock: Variable) -> Fraction | None:
     """In one unit of the stored times, which may be packed."""
-    scale = Fraction(str(_packing(clock.attrs)[0]))
+    scale = Fraction(str(packing(clock.attrs)[0]))
     seconds = seconds_or_default(clock.units, is_float=clock.dtype.kind == "f" or scale != 1)
     return seconds and seconds * scale
 
@@ -128,7 +114,7 @@ class SourceSignal:
             if self._describes_channels(step, name) and step[name].static
         }
         """The values for each channel, and their units."""
-        self.packing = _packing(array.attrs)
+        self.packing = packing(array.attrs)
         """A stored value times the first of these, plus the second, is in `units`."""
         self._rate: float | None = None
 
@@ -161,11 +147,11 @@ class SourceSignal:
             self.rate(step, stored)
         time = step.time
         if clock is not None and samples and (seconds := _seconds(clock)) is not None:
-            scale, offset = _packing(clock.attrs)
+            scale, offset = packing(clock.attrs)
             first = float((clock if stored is None else stored)[0])
             time = (first + offset / scale) * float(seconds)
-        missing = tuple(each for key in _MISSING if (each := _number(attrs, key)) is not None)
-        return Part(step.number, samples, time, Encoding(axis, samples, _packing(attrs), missing))
+        missing = missing_values(attrs, array.dtype)
+        return Part(step.number, samples, time, Encoding(axis, samples, packing(attrs), missing))
 
     def rate(self, step: Step, times: NDArray[Any] | None = None) -> float:
         """Samples a second, which must hold for the whole launch. `times` are the step's."""
@@ -181,7 +167,7 @@ class SourceSignal:
     def _stated_rate(self, step: Step) -> float | None:
         if SAMPLE_RATE not in (attrs := step[self.name].attrs):
             return None
-        stated = _number(attrs, SAMPLE_RATE)
+        stated = number(attrs, SAMPLE_RATE)
         if stated is None or stated <= 0:
             raise InvalidError(
                 f"The {SAMPLE_RATE} of {self.name} is {attrs[SAMPLE_RATE]!r}, not a positive "

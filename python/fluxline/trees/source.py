@@ -171,9 +171,9 @@ class Source(ABC):
         """The least and the greatest number in so many bins along each axis."""
         from fluxline.envelopes import _by_reading
 
-        return _by_reading(
-            SimpleNamespace(read=partial(self.read, wanted.node)), wanted.picks, bins
-        )
+        node = wanted.node
+        dataset = SimpleNamespace(read=partial(self.read, node), attrs=node.attrs, dtype=node.dtype)
+        return _by_reading(dataset, wanted.picks, bins)
 
     def close(self) -> None:  # noqa: B027
         """Releases files and connections."""

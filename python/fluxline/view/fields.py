@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fluxline.errors import NotFoundError
 from fluxline.indexing import as_index
+from fluxline.packing import missing_values, packing, without
 from fluxline.trees.queries import as_text
 from fluxline.view.pictures import Floats, labelled
 
@@ -162,15 +163,10 @@ class Field:
 
     def _unpack(self, stored: Any) -> Floats:
         """Applies the packing and the missing values of the CF conventions."""
-        stored = np.asarray(stored)
+        stored, (scale, offset) = np.asarray(stored), packing(self.attrs)
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.array(np.abs(stored) if stored.dtype.kind == "c" else stored, np.float64)
-            for name in ("_FillValue", "missing_value"):
-                values[values == self._number(name, np.nan)] = np.nan
-            values *= self._number("scale_factor", 1)
-            values += self._number("add_offset", 0)
+            values = without(values, missing_values(self.attrs, self.source.dtype))
+            values *= scale
+            values += offset
         return values
-
-    def _number(self, name: str, default: float) -> float:
-        value = np.ravel(self.attrs.get(name, default))
-        return float(value[0]) if value.size == 1 and value.dtype.kind in "iuf" else default
