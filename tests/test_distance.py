@@ -138,3 +138,17 @@ def test_walks_through_steps_are_fetched_ahead(served, shared_hub):
     assert [variable[n, 5] for n in range(599, 0, -7)] == list(range(599, 0, -7))
     assert [variable[9, n] for n in range(100)] == [9] * 100
     assert requests(shared_hub) - before < 60
+
+
+def test_walks_through_steps_are_fetched_ahead_though_their_shapes_change(served, shared_hub):
+    folder, url = served
+    ions = [np.arange(n * 37 % 50 * 4.0).reshape(-1, 4) + n for n in range(400)]
+    with fluxline.Writer(folder / "run") as out:
+        for values in ions:
+            out.put("ions", values)
+            out.end_step()
+    for key in ..., np.s_[:, 3]:
+        before = requests(shared_hub)
+        for step, values in zip(fluxline.follow(f"{url}/run"), ions, strict=True):
+            np.testing.assert_array_equal(step["ions"][key], values[key], strict=True)
+        assert requests(shared_hub) - before < 40

@@ -114,25 +114,37 @@ impl Runs {
     pub async fn slices(&self, folder: Fenced, slices: Vec<Slice>) -> Result<Body> {
         slices.iter().try_for_each(|slice| slice.validate().map(drop))?;
         let (run, root) = (self.get(folder), self.root.clone());
-        let read = move |part: Slice| {
+        let read = move |parts: Vec<Slice>| {
             let run = run.clone();
             blocking(move || {
-                let mut bytes = vec![0; part.bytes() as usize];
-                run.catalog.read(&part, &mut bytes).map(|()| bytes)
+                let mut bytes = vec![0; parts.iter().map(Slice::bytes).sum::<u64>() as usize];
+                let mut rest = &mut bytes[..];
+                for part in parts {
+                    let out = rest.split_off_mut(..part.bytes() as usize).unwrap_or_default();
+                    run.catalog.read(&part, out)?;
+                }
+                Ok(bytes)
             })
         };
         // A small reply goes in one write, with its head. An error is left to the stream.
         if let [slice] = &slices[..]
             && (1..=PART_BYTES).contains(&slice.bytes())
             && slice.steps.len() == 1
-            && let Ok(bytes) = read(slice.clone()).await
+            && let Ok(bytes) = read(slices.clone()).await
         {
             return Ok(whole_body(bytes));
         }
         let (mut stream, body) = Streamed::new(1);
         tokio::spawn(async move {
-            for part in slices.into_iter().flat_map(|slice| slice.parts(PART_BYTES)) {
-                let sent = match read(part).await {
+            let mut parts = slices.into_iter().flat_map(|slice| slice.parts(PART_BYTES)).peekable();
+            while let Some(first) = parts.next() {
+                // Waking a thread would cost a small part more than reading it does.
+                let (mut total, mut together) = (first.bytes(), vec![first]);
+                while let Some(part) = parts.next_if(|part| total + part.bytes() <= PART_BYTES) {
+                    total += part.bytes();
+                    together.push(part);
+                }
+                let sent = match read(together).await {
                     Ok(bytes) => timeout(READER_PATIENCE, stream.send_data(bytes.into())).await,
                     Err(cause) => return drop(stream.send_trailers(trailers(&root, cause)).await),
                 };

@@ -14,7 +14,7 @@ use fluxline_model::sync::Mutex;
 use fluxline_model::{
     Dtype, Result,
     listing::{Layout, Update},
-    selection::Slice,
+    selection::{Axis, Slice},
 };
 
 use crate::{
@@ -50,22 +50,37 @@ struct Listed {
 }
 
 impl Listed {
-    /// The numbers among `steps` at which the slice can be read.
+    /// Those of `steps` at which the slice's index selects something, with the shape at each.
     fn having<'a>(
         &'a self,
         steps: impl Iterator<Item = (&'a u64, &'a u32)>,
         slice: &'a Slice,
-    ) -> impl Iterator<Item = u64> {
-        let fits = move |(index, shape): &(u32, Vec<u64>)| {
-            let variable = self.variables.get(*index as usize);
-            *shape == slice.shape
-                && variable.is_some_and(|v| v.0 == slice.variable && v.1 == slice.dtype)
+    ) -> impl Iterator<Item = (u64, &'a [u64])> {
+        let is_ours = move |index: u32| {
+            let variable = self.variables.get(index as usize);
+            variable.is_some_and(|v| v.0 == slice.variable && v.1 == slice.dtype)
         };
-        let has = move |layout: u32| {
-            self.layouts.get(layout as usize).is_some_and(|layout| layout.iter().any(fits))
+        let fits = |(pick, &length): (Option<&Axis>, &u64)| {
+            pick.map_or(0, |axis| axis.index(axis.count() - 1)) < length
         };
-        steps.take(MOST_SKIPPED).filter(move |step| has(*step.1)).map(|step| *step.0)
+        steps.take(MOST_SKIPPED).filter_map(move |(&step, &layout)| {
+            let (_, shape) = self.layouts.get(layout as usize)?.iter().find(|v| is_ours(v.0))?;
+            let has_room = shape.len() == slice.shape.len() && picks(slice).zip(shape).all(fits);
+            has_room.then_some((step, &shape[..]))
+        })
     }
+}
+
+/// What a slice takes of each axis, or `None` for all of it.
+fn picks(slice: &Slice) -> impl Iterator<Item = Option<&Axis>> {
+    let axes = slice.axes.iter().zip(&slice.shape);
+    axes.map(|(axis, &length)| (*axis != Axis::all(length)).then_some(axis))
+}
+
+/// The same index at another step. A whole axis stays whole, as the number of particles changes.
+fn carried(slice: &Slice, (step, shape): (u64, &[u64])) -> Slice {
+    let axes = picks(slice).zip(shape).map(|(pick, &n)| pick.cloned().unwrap_or(Axis::all(n)));
+    Slice { steps: vec![step], shape: shape.to_vec(), axes: axes.collect(), ..slice.clone() }
 }
 
 struct Run {
@@ -80,18 +95,19 @@ fn differ_only_in_steps(a: &Slice, b: &Slice) -> bool {
 }
 
 impl Run {
-    /// How many of the variable's steps on from `before` is `last`, and the step as far on again.
-    fn stride(&self, before: &Slice, last: &Slice) -> Option<(usize, Option<u64>)> {
+    /// How many of the variable's steps on from `before` is `last`, and the slice as far on again.
+    fn stride(&self, before: &Slice, last: &Slice) -> Option<(usize, Option<Slice>)> {
         let (&[from], &[to]) = (&before.steps[..], &last.steps[..]) else { return None };
+        let is_alike = carried(before, (to, &last.shape)) == *last;
         let launches = self.launches.lock();
-        let listed = launches.1.get(&last.launch).filter(|_| differ_only_in_steps(before, last))?;
+        let listed = launches.1.get(&last.launch).filter(|_| is_alike)?;
         let steps = &listed.steps;
         let stride = listed.having(steps.range(from.min(to)..from.max(to)), last).count();
         let next = match from < to {
             true => listed.having(steps.range(to..), last).nth(stride),
             false => listed.having(steps.range(..=to).rev(), last).nth(stride),
         };
-        (stride > 0).then_some((stride, next))
+        (stride > 0).then(|| (stride, next.map(|next| carried(last, next))))
     }
 }
 
@@ -108,10 +124,7 @@ impl Origin for Run {
 
     fn after(&self, Want(before): &Want, Want(last): &Want) -> Option<Want> {
         if before.steps != last.steps {
-            return Some(Want(Slice {
-                steps: vec![self.stride(before, last)?.1?],
-                ..last.clone()
-            }));
+            return self.stride(before, last)?.1.map(Want);
         }
         let same = (&before.variable, &before.launch) == (&last.variable, &last.launch);
         let axes = moved_on(&before.axes, &last.axes, &last.shape).filter(|_| same)?;
@@ -189,9 +202,11 @@ impl Steps {
     pub fn read(&self, slice: &Slice, mut out: &mut [u8]) -> Result<()> {
         let (client, bytes) = (&self.run.client, out.len() as u64);
         let ahead = self.ahead.as_ref().map_err(Clone::clone)?;
-        if bytes > 0 && (bytes <= NEAR_BYTES || is_far(client)) {
+        if bytes > 0 {
             let want = Want(slice.clone());
-            ahead.note(&want);
+            if bytes <= NEAR_BYTES || is_far(client) {
+                ahead.note(&want);
+            }
             if let Some(values) = ahead.get(&want)? {
                 ahead.forget(&want);
                 out.copy_from_slice(&values);
