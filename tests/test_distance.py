@@ -152,3 +152,25 @@ def test_walks_through_steps_are_fetched_ahead_though_their_shapes_change(served
         for step, values in zip(fluxline.follow(f"{url}/run"), ions, strict=True):
             np.testing.assert_array_equal(step["ions"][key], values[key], strict=True)
         assert requests(shared_hub) - before < 40
+
+
+@pytest.mark.parametrize("order", [list, sorted])
+def test_walks_through_the_variables_of_a_run_are_fetched_ahead(far, order):
+    folder, url, meter = far
+    arrays = {f"a{n}": np.full((2 + n % 3, 100), n, "if"[n % 2]) for n in range(200)}
+    with fluxline.Writer(folder / "run") as out:
+        for _ in range(30):
+            for name, values in arrays.items():
+                out.put(name, values)
+            out.end_step()
+    for key in ..., np.s_[1, :5]:
+        step = fluxline.open(f"{url}/run").step(29)
+        with meter() as used:
+            for name in order(arrays):
+                np.testing.assert_array_equal(step[name][key], arrays[name][key], strict=True)
+        assert used.requests < 25
+    run = fluxline.open(f"{url}/run")
+    with meter() as used:
+        for step in map(run.step, run.steps):
+            assert [step[f"a{n}"][...].max() for n in range(3)] == [0, 1, 2]
+    assert used.bytes < 2 * sum(values.nbytes for values in arrays.values())

@@ -1,7 +1,6 @@
 //! Reading a tree's datasets, from the cache where the hub vouches for it.
 
 use std::{
-    collections::HashMap,
     hash::{Hash, Hasher},
     sync::Arc,
 };
@@ -17,6 +16,7 @@ use crate::{
     ahead::{Origin, hash_axes},
     grid::{Runs, counts, inside},
     lines::{CALLER, is_far},
+    order::Order,
     transfer,
     tree::{Known, Remote, join},
     walk::{adjoin, moved_on},
@@ -73,31 +73,6 @@ impl Hash for Read {
     }
 }
 
-/// A group's members as they are listed, and with their numbers in order: s2 before s10.
-pub(crate) struct Order {
-    names: [Vec<String>; 2],
-    places: HashMap<String, [usize; 2]>,
-}
-
-impl Order {
-    fn new(members: &[String]) -> Self {
-        let mut natural = members.to_vec();
-        natural.sort_by_cached_key(|name| {
-            let parts = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-            let key = |part: &[u8]| (part[0].is_ascii_digit().then_some(part.len()), part.to_vec());
-            parts.map(key).collect::<Vec<_>>()
-        });
-        let names = [members.to_vec(), natural];
-        let mut places = HashMap::<_, [usize; 2]>::new();
-        for (order, names) in names.iter().enumerate() {
-            for (place, name) in names.iter().enumerate() {
-                places.entry(name.clone()).or_default()[order] = place;
-            }
-        }
-        Self { names, places }
-    }
-}
-
 impl Known {
     /// If two paths differ in one name: how many members apart those are, and the next path.
     fn stride(&mut self, before: &str, last: &str) -> Option<(usize, Option<String>)> {
@@ -108,15 +83,13 @@ impl Known {
             differing.next().filter(|_| from.len() == to.len() && differing.next().is_none())?;
         let group = join("/", &to[..at].join("/"));
         let members = &self.nodes.get(&group)?.members;
-        let order = self.orders.entry(group).or_insert_with(|| Arc::new(Order::new(members)));
-        let (a, b) = (order.places.get(from[at])?, order.places.get(to[at])?);
-        let which = usize::from(a[1].abs_diff(b[1]) <= a[0].abs_diff(b[0]));
-        let next = (2 * b[which]).checked_sub(a[which]).and_then(|n| order.names[which].get(n));
+        let order = self.orders.entry(group).or_insert_with(|| Order::new(members.clone()));
+        let (apart, next) = order.stride(from[at], to[at])?;
         let path = next.map(|name| {
             to[at] = name;
             to.join("/")
         });
-        Some((a[which].abs_diff(b[which]), path))
+        Some((apart, path))
     }
 }
 

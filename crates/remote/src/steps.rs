@@ -1,7 +1,7 @@
 //! Reading a run's values from a hub: ahead of a walk, and in parallel when they are large.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     hash::{Hash, Hasher},
     sync::Arc,
 };
@@ -11,22 +11,17 @@ use fluxline_link::{
     protocol::Route,
 };
 use fluxline_model::sync::Mutex;
-use fluxline_model::{
-    Dtype, Result,
-    listing::{Layout, Update},
-    selection::{Axis, Slice},
-};
+use fluxline_model::{Result, listing::Update, selection::Slice};
 
 use crate::{
     ahead::{Ahead, Origin, cache_limit, hash_axes},
     lines::{CALLER, is_far, lines_for, together},
+    listed::Listed,
     walk::{adjoin, moved_on},
 };
 
 /// From a hub that is near, a larger slice gains less from coming early than its copy costs.
 const NEAR_BYTES: u64 = 128 << 10;
-/// How many steps without a variable a walk passes over.
-const MOST_SKIPPED: usize = 1000;
 
 /// A slice that is not empty. Steps never change, so it is never stale.
 #[derive(Clone, PartialEq)]
@@ -41,52 +36,12 @@ impl Hash for Want {
     }
 }
 
-/// As much of a launch's listing as tells which steps have a variable.
-#[derive(Default)]
-struct Listed {
-    variables: Vec<(String, Dtype)>,
-    layouts: Vec<Layout>,
-    steps: BTreeMap<u64, u32>,
-}
-
-impl Listed {
-    /// Those of `steps` at which the slice's index selects something, with the shape at each.
-    fn having<'a>(
-        &'a self,
-        steps: impl Iterator<Item = (&'a u64, &'a u32)>,
-        slice: &'a Slice,
-    ) -> impl Iterator<Item = (u64, &'a [u64])> {
-        let is_ours = move |index: u32| {
-            let variable = self.variables.get(index as usize);
-            variable.is_some_and(|v| v.0 == slice.variable && v.1 == slice.dtype)
-        };
-        let fits = |(pick, &length): (Option<&Axis>, &u64)| {
-            pick.map_or(0, |axis| axis.index(axis.count() - 1)) < length
-        };
-        steps.take(MOST_SKIPPED).filter_map(move |(&step, &layout)| {
-            let (_, shape) = self.layouts.get(layout as usize)?.iter().find(|v| is_ours(v.0))?;
-            let has_room = shape.len() == slice.shape.len() && picks(slice).zip(shape).all(fits);
-            has_room.then_some((step, &shape[..]))
-        })
-    }
-}
-
-/// What a slice takes of each axis, or `None` for all of it.
-fn picks(slice: &Slice) -> impl Iterator<Item = Option<&Axis>> {
-    let axes = slice.axes.iter().zip(&slice.shape);
-    axes.map(|(axis, &length)| (*axis != Axis::all(length)).then_some(axis))
-}
-
-/// The same index at another step. A whole axis stays whole, as the number of particles changes.
-fn carried(slice: &Slice, (step, shape): (u64, &[u64])) -> Slice {
-    let axes = picks(slice).zip(shape).map(|(pick, &n)| pick.cloned().unwrap_or(Axis::all(n)));
-    Slice { steps: vec![step], shape: shape.to_vec(), axes: axes.collect(), ..slice.clone() }
-}
-
 struct Run {
     client: Arc<Client>,
     /// With the listing's epoch.
     launches: Mutex<(u64, HashMap<String, Listed>)>,
+    /// For each variable that was read, whether that was more than once.
+    is_reread: Mutex<HashMap<String, bool>>,
 }
 
 fn differ_only_in_steps(a: &Slice, b: &Slice) -> bool {
@@ -95,19 +50,8 @@ fn differ_only_in_steps(a: &Slice, b: &Slice) -> bool {
 }
 
 impl Run {
-    /// How many of the variable's steps on from `before` is `last`, and the slice as far on again.
     fn stride(&self, before: &Slice, last: &Slice) -> Option<(usize, Option<Slice>)> {
-        let (&[from], &[to]) = (&before.steps[..], &last.steps[..]) else { return None };
-        let is_alike = carried(before, (to, &last.shape)) == *last;
-        let launches = self.launches.lock();
-        let listed = launches.1.get(&last.launch).filter(|_| is_alike)?;
-        let steps = &listed.steps;
-        let stride = listed.having(steps.range(from.min(to)..from.max(to)), last).count();
-        let next = match from < to {
-            true => listed.having(steps.range(to..), last).nth(stride),
-            false => listed.having(steps.range(..=to).rev(), last).nth(stride),
-        };
-        (stride > 0).then(|| (stride, next.map(|next| carried(last, next))))
+        self.launches.lock().1.get(&last.launch)?.stride(before, last)
     }
 }
 
@@ -126,14 +70,24 @@ impl Origin for Run {
         if before.steps != last.steps {
             return self.stride(before, last)?.1.map(Want);
         }
-        let same = (&before.variable, &before.launch) == (&last.variable, &last.launch);
-        let axes = moved_on(&before.axes, &last.axes, &last.shape).filter(|_| same)?;
+        if before.launch != last.launch {
+            return None;
+        } else if before.variable != last.variable {
+            // A loop over steps that reads a few variables must not get the others at every step.
+            if self.is_reread.lock().get(&last.variable) == Some(&true) {
+                return None;
+            }
+            let mut launches = self.launches.lock();
+            return launches.1.get_mut(&last.launch)?.next_variable(before, last).map(Want);
+        }
+        let axes = moved_on(&before.axes, &last.axes, &last.shape)?;
         Some(Want(Slice { axes, ..last.clone() }))
     }
 
     fn are_neighbours(&self, Want(before): &Want, Want(last): &Want) -> bool {
         self.stride(before, last).is_some_and(|stride| stride.0 == 1)
-            || (before.steps == last.steps && adjoin(&before.axes, &last.axes))
+            || ((&before.variable, &before.steps) == (&last.variable, &last.steps)
+                && adjoin(&before.axes, &last.axes))
     }
 
     fn fetch(
@@ -173,7 +127,7 @@ pub struct Steps {
 
 impl Steps {
     pub fn new(client: Arc<Client>) -> Self {
-        let run = Arc::new(Run { client, launches: Mutex::default() });
+        let run = Arc::new(Run { client, launches: Mutex::default(), is_reread: Mutex::default() });
         Self { ahead: cache_limit().map(|limit| Ahead::new(run.clone(), limit)), run }
     }
 
@@ -185,14 +139,11 @@ impl Steps {
             launches.1.clear();
         }
         for news in &update.launches {
-            let (listed, contents) =
-                (launches.1.entry(news.name.clone()).or_default(), &news.contents);
+            let listed = launches.1.entry(news.name.clone()).or_default();
             if news.launch.is_some() {
                 *listed = Listed::default();
             }
-            listed.variables.extend(contents.variables.iter().map(|v| (v.name.clone(), v.dtype)));
-            listed.layouts.extend_from_slice(&contents.layouts);
-            listed.steps.extend(contents.steps.iter().map(|(stamp, at)| (stamp.number, *at)));
+            listed.extend(&news.contents);
         }
         drop(launches);
         self.ahead.iter().filter(|_| afresh).for_each(Ahead::clear);
@@ -205,6 +156,9 @@ impl Steps {
         if bytes > 0 {
             let want = Want(slice.clone());
             if bytes <= NEAR_BYTES || is_far(client) {
+                let mut is_reread = self.run.is_reread.lock();
+                is_reread.entry(slice.variable.clone()).and_modify(|it| *it = true).or_default();
+                drop(is_reread);
                 ahead.note(&want);
             }
             if let Some(values) = ahead.get(&want)? {

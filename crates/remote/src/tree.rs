@@ -19,6 +19,7 @@ use crate::{
     Node, NodeKind, Read,
     ahead::{Ahead, cache_limit},
     lines::{CALLER, is_far},
+    order::Order,
     transfer,
     wire::{Answer, PAGE_NODES, Question},
 };
@@ -45,8 +46,8 @@ pub(crate) struct Known {
     /// When the hub last showed `version` to hold.
     confirmed: Option<Instant>,
     last_missed: String,
-    /// For groups that were walked through: their members' places in natural order, and back.
-    pub orders: HashMap<String, Arc<crate::reads::Order>>,
+    /// Of the groups that were walked through.
+    pub orders: HashMap<String, Order>,
 }
 
 pub(crate) struct Remote {
