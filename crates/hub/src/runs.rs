@@ -139,9 +139,10 @@ impl Runs {
             let mut parts = slices.into_iter().flat_map(|slice| slice.parts(PART_BYTES)).peekable();
             while let Some(first) = parts.next() {
                 // Waking a thread would cost a small part more than reading it does.
-                let (mut total, mut together) = (first.bytes(), vec![first]);
-                while let Some(part) = parts.next_if(|part| total + part.bytes() <= PART_BYTES) {
-                    total += part.bytes();
+                let weight = |part: &Slice| part.bytes().max(8 * part.steps.len() as u64);
+                let (mut total, mut together) = (weight(&first), vec![first]);
+                while let Some(part) = parts.next_if(|part| total + weight(part) <= PART_BYTES) {
+                    total += weight(&part);
                     together.push(part);
                 }
                 let sent = match read(together).await {
