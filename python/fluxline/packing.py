@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 def number(attrs: Mapping[str, Any], name: str) -> float | None:
     """netCDF keeps a number as an array of one."""
-    found = _numbers(attrs, name)
+    if name not in attrs:
+        return None
+    found = _numbers(attrs[name])
     return found.item() if found.size == 1 and math.isfinite(found[0]) else None
 
 
@@ -21,8 +23,8 @@ def packing(attrs: Mapping[str, Any]) -> tuple[float, float]:
 
 def missing_values(attrs: Mapping[str, Any], dtype: np.dtype[Any]) -> tuple[float, ...]:
     """The stored numbers, other than NaN, that stand for no value."""
-    marks = [_numbers(attrs, name) for name in ("_FillValue", "missing_value")]
-    if dtype.kind == "f":
+    marks = [_numbers(attrs[name]) for name in ("_FillValue", "missing_value") if name in attrs]
+    if marks and dtype.kind == "f":
         # A mark such as 1e20 is often stated as a double, and stored rounded in single precision.
         with np.errstate(over="ignore"):
             marks = [each.astype(dtype) for each in marks]
@@ -37,6 +39,6 @@ def without(values: NDArray[Any], missing: tuple[float, ...]) -> NDArray[Any]:
     return values
 
 
-def _numbers(attrs: Mapping[str, Any], name: str) -> NDArray[Any]:
-    found = np.ravel(attrs.get(name, ()))
+def _numbers(value: Any) -> NDArray[Any]:
+    found = np.ravel(value)
     return found if found.dtype.kind in "iuf" else np.empty(0)

@@ -99,14 +99,14 @@ class _Shape:
         row = above[-1]
         if any(map(names_time, row.cells)) or self.is_units(row):
             return False
+        is_named = len(above) > 1 and self.is_all_words(above[-2])
         if not self._has_values(row):
             cells = [row.cell(index) for index in self.places]
             words = [cell for cell in cells if kind_of(cell) is not Kind.MISSING]
             # With no names above it, such a word may be one: "Error", say.
-            is_named = len(above) > 1 and self.is_all_words(above[-2])
             has_no_reading = is_named and all(map(_NO_READING.fullmatch, words))
             return any(cells) and (has_no_reading or not words)
-        if len(above) > 1 and self.is_all_words(above[-2]):
+        if is_named:
             return True
         return len(row.cells) >= self.width and kind_of(row.cells[0]) is not Kind.TEXT
 
